@@ -1,0 +1,74 @@
+#!/bin/sh
+# Usage: need.sh THING...
+# Installs each missing thing through apt, or stops with the command that would install it.
+set -eu
+
+has() {
+    case $1 in
+    libclang)
+        [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ] ||
+            ls /usr/lib/llvm-*/lib/libclang.so* >/dev/null 2>&1 ||
+            ls /usr/lib*/libclang.so* >/dev/null 2>&1
+        ;;
+    python-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
+    rustfmt) cargo fmt --version >/dev/null 2>&1 ;;
+    clippy) cargo clippy --version >/dev/null 2>&1 ;;
+    *) command -v "$1" >/dev/null ;;
+    esac
+}
+
+# The package under apt, dnf and brew.
+packages() {
+    case $1 in
+    libclang) echo libclang-dev clang-devel llvm ;;
+    cc) echo build-essential gcc gcc ;;
+    redis-server) echo redis-server redis redis ;;
+    redis-cli | redis-benchmark) echo redis-tools redis redis ;;
+    python-venv) echo python3-venv python3 python ;;
+    node) echo nodejs nodejs node ;;
+    npm) echo npm npm node ;;
+    objdump) echo binutils binutils binutils ;;
+    taskset) echo util-linux util-linux util-linux ;;
+    *) echo "$1" "$1" "$1" ;;
+    esac
+}
+
+stop() {
+    printf '%s is missing. Install it, then try again:\n\n    %s\n\n' "$1" "$2" >&2
+    exit 1
+}
+
+missing='' apt='' dnf='' brew=''
+for thing; do
+    has "$thing" && continue
+    case $thing in
+    rustfmt | clippy)
+        echo "Installing $thing with rustup"
+        rustup component add "$thing" || stop "$thing" "rustup component add $thing"
+        continue
+        ;;
+    esac
+    read -r for_apt for_dnf for_brew <<END
+$(packages "$thing")
+END
+    missing="${missing:+$missing, }$thing" apt="$apt $for_apt" dnf="$dnf $for_dnf" brew="$brew $for_brew"
+done
+[ -n "$missing" ] || exit 0
+
+by_hand="sudo apt-get update && sudo apt-get install$apt"
+if ! command -v apt-get >/dev/null; then
+    command -v dnf >/dev/null && by_hand="sudo dnf install$dnf"
+    command -v brew >/dev/null && by_hand="brew install$brew"
+    stop "$missing" "$by_hand"
+fi
+as_root=''
+if [ "$(id -u)" != 0 ]; then
+    sudo -n true 2>/dev/null || stop "$missing" "$by_hand"
+    as_root='sudo -n'
+fi
+echo "Installing with apt:$apt"
+# One unreachable source fails the update, and the install may work all the same.
+$as_root apt-get update -qq || true
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $apt >/dev/null ||
+    stop "$missing" "$by_hand"

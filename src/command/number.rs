@@ -1,0 +1,104 @@
+//! Numbers as clients print them: `60`, `60.0`, `1.74000003025E9`.
+
+use crate::limiter::{Error, MAX_COUNT, MAX_DURATION, Result, plain_count};
+
+/// Enough for a double printed with every digit. Longer text is refused unread.
+const MAX_TEXT: usize = 128;
+
+/// Unix seconds stay below this until the year 5138. Unix milliseconds passed it in 1973.
+const TIME_LIMIT: f64 = 1e11;
+
+#[inline]
+pub fn count(text: &[u8], name: &str) -> Result<u64> {
+    (plain_count(text).or_else(|| printed_count(text)))
+        .ok_or_else(|| expected(name, "a whole number from 0 to 2^53 - 1"))
+}
+
+/// A window or a ban, in milliseconds.
+#[inline]
+pub fn duration(text: &[u8], name: &str) -> Result<u64> {
+    duration_seconds(text, name).map(to_ms)
+}
+
+/// A window that rounding would not change.
+#[inline]
+pub fn exact_duration(text: &[u8], name: &str) -> Result<u64> {
+    let seconds = duration_seconds(text, name)?;
+    let ms = to_ms(seconds);
+    if ms as f64 / 1000.0 != seconds {
+        return Err(expected(name, "a whole number of milliseconds, in seconds"));
+    }
+    Ok(ms)
+}
+
+pub fn age(text: &[u8]) -> Result<u64> {
+    span(text, 0.0)
+        .map(to_ms)
+        .ok_or_else(|| expected("AGE", "a number of seconds from 0 to 31622400 (366 days)"))
+}
+
+#[inline]
+pub fn unix_seconds(text: &[u8], name: &str) -> Result<f64> {
+    match real(text) {
+        Some(seconds @ 0.0..TIME_LIMIT) => Ok(seconds),
+        Some(TIME_LIMIT..=f64::MAX) => Err(expected(
+            name,
+            "Unix seconds below 1e11; this looks like milliseconds",
+        )),
+        _ => Err(expected(name, "Unix seconds, from 0 to below 1e11")),
+    }
+}
+
+/// Rounds to the nearest millisecond.
+#[inline]
+pub fn to_ms(seconds: f64) -> u64 {
+    (seconds * 1000.0 + 0.5) as i64 as u64
+}
+
+#[inline]
+fn duration_seconds(text: &[u8], name: &str) -> Result<f64> {
+    span(text, 0.001).ok_or_else(|| {
+        expected(
+            name,
+            "a number of seconds from 0.001 to 31622400 (366 days)",
+        )
+    })
+}
+
+#[inline]
+fn span(text: &[u8], least: f64) -> Option<f64> {
+    real(text).filter(|seconds| (least..=(MAX_DURATION / 1000) as f64).contains(seconds))
+}
+
+#[inline]
+fn real(text: &[u8]) -> Option<f64> {
+    match plain_count(text) {
+        Some(whole) => Some(whole as i64 as f64),
+        None if text.len() > MAX_TEXT => None,
+        None => std::str::from_utf8(text).ok()?.parse().ok(),
+    }
+}
+
+#[cold]
+fn printed_count(text: &[u8]) -> Option<u64> {
+    let number = real(text).filter(|number| (0.0..=MAX_COUNT as f64).contains(number))?;
+    let count = number as u64;
+    // A double drops the fraction of 9007199254740990.5, so the text's own digits are counted.
+    let digits = count.checked_ilog10().map_or(0, |log| log as usize + 1);
+    (count as f64 == number && significant_digits(text) <= digits).then_some(count)
+}
+
+fn significant_digits(text: &[u8]) -> usize {
+    let mantissa = text.iter().take_while(|b| !b.eq_ignore_ascii_case(&b'e'));
+    (mantissa.filter(|byte| byte.is_ascii_digit()))
+        .skip_while(|&&digit| digit == b'0')
+        .zip(1..)
+        .filter_map(|(&digit, place)| (digit != b'0').then_some(place))
+        .last()
+        .unwrap_or(0)
+}
+
+#[cold]
+fn expected(name: &str, what: &str) -> Error {
+    Error::invalid(format_args!("{name} must be {what}"))
+}

@@ -1,0 +1,80 @@
+//! What operators see: the counts in `INFO rl`, and `RL.TOP`. None of it is persisted.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::number;
+use super::top_keys::TopKeys;
+use crate::limiter::{Error, Outcome, Result};
+use crate::server::Call;
+
+static ALLOWED: AtomicU64 = AtomicU64::new(0);
+static DENIED: AtomicU64 = AtomicU64::new(0);
+static BANS: AtomicU64 = AtomicU64::new(0);
+static TOP_KEYS: Mutex<Option<TopKeys>> = Mutex::new(None);
+
+fn top_keys() -> MutexGuard<'static, Option<TopKeys>> {
+    TOP_KEYS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Allocates all the memory that the statistics will ever use.
+pub fn start() {
+    for counter in [&ALLOWED, &DENIED, &BANS] {
+        counter.store(0, Relaxed);
+    }
+    *top_keys() = Some(TopKeys::new());
+}
+
+pub fn stop() {
+    *top_keys() = None;
+}
+
+#[inline]
+pub fn record_command(outcomes: &[Outcome]) {
+    // The server runs one command at a time, so this needs no locked instruction.
+    let increment = |counter: &AtomicU64| counter.store(counter.load(Relaxed) + 1, Relaxed);
+    if outcomes.iter().all(|outcome| outcome.decision.allowed) {
+        increment(&ALLOWED);
+        return;
+    }
+    increment(&DENIED);
+    if outcomes.iter().any(|outcome| outcome.starts_ban) {
+        increment(&BANS);
+    }
+}
+
+pub fn record_denied_key(key: &[u8], now: u64) {
+    if let Some(top_keys) = top_keys().as_mut() {
+        top_keys.record(key, now);
+    }
+}
+
+/// The server puts `rl_` before each name.
+pub fn info(field: &mut dyn FnMut(&CStr, u64)) {
+    field(c"allowed", ALLOWED.load(Relaxed));
+    field(c"denied", DENIED.load(Relaxed));
+    field(c"bans", BANS.load(Relaxed));
+}
+
+pub fn top(call: &Call) -> Result<()> {
+    let count = match call.arguments() {
+        [_] => 10,
+        [_, count] => number::count(count.as_ref(), "count")?,
+        _ => {
+            return Err(Error::invalid(
+                "wrong number of arguments: RL.TOP takes only count",
+            ));
+        }
+    };
+    let mut top_keys = top_keys();
+    let mut ranking = (top_keys.as_mut()).map_or_else(Vec::new, |top| top.ranking(call.now()));
+    ranking.truncate(count.try_into().unwrap_or(usize::MAX));
+    call.reply_array(ranking.len());
+    for (key, denials) in ranking {
+        call.reply_array(2);
+        call.reply_bytes(key);
+        call.reply_integer(denials as i64);
+    }
+    Ok(())
+}

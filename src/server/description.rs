@@ -1,0 +1,89 @@
+//! What the server is told about a command.
+
+use redis_module::raw;
+
+pub struct Description {
+    pub name: String,
+    pub summary: String,
+    pub complexity: &'static str,
+    pub role: Role,
+    /// The command's name counts as one.
+    pub least_arguments: usize,
+    pub keys: Keys,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// Quick, changes keys, and is refused when the server is out of memory.
+    Write,
+    Admin,
+}
+
+pub enum Keys {
+    /// The first arguments, one each.
+    Leading(Vec<KeyAccess>),
+    /// The first argument, and others that the handler declares when the server asks.
+    Declared,
+}
+
+#[derive(Clone, Copy)]
+pub enum KeyAccess {
+    Read,
+    Update,
+}
+
+impl KeyAccess {
+    pub(super) fn flags(self) -> u32 {
+        raw::REDISMODULE_CMD_KEY_ACCESS
+            | match self {
+                Self::Read => raw::REDISMODULE_CMD_KEY_RO,
+                Self::Update => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE,
+            }
+    }
+}
+
+pub enum Kind {
+    /// With the index of its key spec.
+    Key(usize),
+    Integer,
+    Double,
+    /// A token without a value.
+    Word,
+    OneOf(Vec<Argument>),
+    Block(Vec<Argument>),
+}
+
+pub struct Argument {
+    pub(super) name: String,
+    pub(super) kind: Kind,
+    pub(super) token: Option<&'static str>,
+    pub(super) flags: u32,
+}
+
+impl Argument {
+    pub fn new(name: &str, kind: Kind) -> Self {
+        Self {
+            name: name.to_lowercase(),
+            kind,
+            token: None,
+            flags: 0,
+        }
+    }
+
+    pub fn after(mut self, token: &'static str) -> Self {
+        self.token = Some(token);
+        self
+    }
+
+    pub fn optional(mut self) -> Self {
+        self.flags |= raw::REDISMODULE_CMD_ARG_OPTIONAL;
+        self
+    }
+
+    /// The token is repeated with it.
+    pub fn repeated(mut self) -> Self {
+        self.flags |= raw::REDISMODULE_CMD_ARG_MULTIPLE | raw::REDISMODULE_CMD_ARG_MULTIPLE_TOKEN;
+        self
+    }
+}

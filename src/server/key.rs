@@ -1,0 +1,205 @@
+//! An open key. Each change replicates itself as a core command with an absolute expiry time, so
+//! replicas and the AOF need no module and may apply it at any later time.
+
+use std::ffi::{CStr, c_int};
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey};
+
+use super::OK;
+use super::call::Text;
+
+const READ: c_int = raw::REDISMODULE_READ as c_int;
+const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
+
+const DECRBY: &CStr = c"DECRBY";
+const INCR: &CStr = c"INCR";
+const INCRBY: &CStr = c"INCRBY";
+const PEXPIREAT: &CStr = c"PEXPIREAT";
+const SET: &CStr = c"SET";
+const SETRANGE: &CStr = c"SETRANGE";
+pub const REPLICATED_COMMANDS: [&CStr; 6] = [DECRBY, INCR, INCRBY, PEXPIREAT, SET, SETRANGE];
+
+#[derive(Clone, Copy)]
+pub enum Content<'a> {
+    Absent,
+    String(&'a [u8]),
+    OtherType,
+}
+
+/// `context` and `handle` are valid for `'a`, and no other handle is open on the same key.
+pub struct Key<'a> {
+    context: *mut RedisModuleCtx,
+    handle: *mut RedisModuleKey,
+    name: &'a Text,
+    now: u64,
+    changed: bool,
+}
+
+/// Replicates a command whose first argument is the key and whose others are bytes.
+macro_rules! replicate {
+    ($key:expr, $command:expr, $format:literal $(, $bytes:expr)*) => {{
+        $key.changed = true;
+        // SAFETY: the format has `s` for the key and `b` for each pointer and length, which the
+        // server copies. Loading has checked that the server knows the command.
+        unsafe {
+            api!(RedisModule_Replicate)(
+                $key.context, $command.as_ptr(), $format.as_ptr(), $key.name.0
+                $(, $bytes.as_ptr(), $bytes.len())*
+            )
+        };
+    }};
+}
+
+impl<'a> Key<'a> {
+    /// # Safety
+    /// `context` is valid for `'a`, and during that time no other handle is open on `name`.
+    #[inline(always)]
+    pub(super) unsafe fn open(context: *mut RedisModuleCtx, name: &'a Text, now: u64) -> Self {
+        // SAFETY: the caller vouches for the context. Opening to write always gives a handle, and
+        // changes nothing that a client could see, `keyspace_misses` included.
+        let handle = unsafe { api!(RedisModule_OpenKey)(context, name.0, READ | WRITE) }.cast();
+        Self {
+            context,
+            handle,
+            name,
+            now,
+            changed: false,
+        }
+    }
+
+    pub fn name(&self) -> &[u8] {
+        self.name.as_ref()
+    }
+
+    #[inline(always)]
+    pub fn content(&self) -> Content<'_> {
+        let mut len = 0;
+        // SAFETY: the handle is valid. The first read may re-encode the value; after it the bytes
+        // move only in methods that take `&mut self`.
+        unsafe {
+            // This tells strings from every other type, also one that has no number in the API.
+            let bytes = api!(RedisModule_StringDMA)(self.handle, &mut len, READ);
+            if bytes.is_null() {
+                Content::OtherType
+            } else if len == 0
+                && api!(RedisModule_KeyType)(self.handle) == raw::REDISMODULE_KEYTYPE_EMPTY as c_int
+            {
+                Content::Absent
+            } else {
+                Content::String(std::slice::from_raw_parts(bytes.cast(), len))
+            }
+        }
+    }
+
+    /// Milliseconds to the expiry, if the key exists and has one.
+    #[inline(always)]
+    pub fn ttl(&self) -> Option<u64> {
+        // SAFETY: the handle is valid. Both functions return -1 for no expiry.
+        unsafe {
+            match raw::RedisModule_GetAbsExpire {
+                Some(expiry) => {
+                    (u64::try_from(expiry(self.handle)).ok()).map(|at| at.saturating_sub(self.now))
+                }
+                None => u64::try_from(api!(RedisModule_GetExpire)(self.handle)).ok(),
+            }
+        }
+    }
+
+    /// For a key that holds `from` in decimal. It keeps its expiry.
+    #[inline(always)]
+    pub fn change_counter(&mut self, from: u64, to: u64) {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(to).as_bytes();
+        match self.bytes_mut() {
+            bytes if bytes.len() == digits.len() => bytes.copy_from_slice(digits),
+            _ => self.resize_to(digits),
+        }
+        if to == from + 1 {
+            replicate!(self, INCR, c"s");
+        } else {
+            let command = if to > from { INCRBY } else { DECRBY };
+            let step = buffer.format(to.abs_diff(from));
+            replicate!(self, command, c"sb", step);
+        }
+    }
+
+    /// For a string that already reaches that far. It keeps its expiry.
+    #[inline(always)]
+    pub fn set_range(&mut self, offset: usize, bytes: &[u8]) {
+        self.bytes_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+        let mut buffer = itoa::Buffer::new();
+        let offset = buffer.format(offset);
+        replicate!(self, SETRANGE, c"sbb", offset, bytes);
+    }
+
+    /// Replaces whatever the key holds.
+    pub fn set(&mut self, bytes: &[u8], ttl: u64) {
+        if matches!(self.content(), Content::String(old) if old.len() == bytes.len()) {
+            self.bytes_mut().copy_from_slice(bytes);
+        } else {
+            // A new string gets just the memory that it needs, where a grown one gets double.
+            // SAFETY: the handle is valid, and no bytes are borrowed from it.
+            unsafe { api!(RedisModule_DeleteKey)(self.handle) };
+            self.resize_to(bytes);
+        }
+        let mut buffer = itoa::Buffer::new();
+        let at = buffer.format(self.set_ttl(ttl));
+        replicate!(self, SET, c"sbbb", bytes, "PXAT", at);
+    }
+
+    /// For a key that exists.
+    pub fn expire(&mut self, ttl: u64) {
+        let mut buffer = itoa::Buffer::new();
+        let at = buffer.format(self.set_ttl(ttl));
+        replicate!(self, PEXPIREAT, c"sb", at);
+    }
+
+    /// Returns the time of the expiry.
+    fn set_ttl(&mut self, ttl: u64) -> u64 {
+        let at = self.now + ttl;
+        // SAFETY: the handle is valid, and no bytes are borrowed from it.
+        let status = unsafe {
+            match raw::RedisModule_SetAbsExpire {
+                Some(set_expiry) => set_expiry(self.handle, at as i64),
+                // Before 6.2.8. The server adds a later reading of its clock, so the key may
+                // outlive its copy on a replica by a moment.
+                None => api!(RedisModule_SetExpire)(self.handle, ttl as i64),
+            }
+        };
+        assert_eq!(status, OK);
+        at
+    }
+
+    fn resize_to(&mut self, bytes: &[u8]) {
+        // SAFETY: the handle is valid, and no bytes are borrowed from it.
+        let status = unsafe { api!(RedisModule_StringTruncate)(self.handle, bytes.len()) };
+        assert_eq!(status, OK);
+        self.bytes_mut().copy_from_slice(bytes);
+    }
+
+    #[inline(always)]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        let mut len = 0;
+        // SAFETY: the handle is valid. Asking to write makes the server unshare the value, so
+        // these bytes are this key's alone until its next method call.
+        unsafe {
+            let bytes = api!(RedisModule_StringDMA)(self.handle, &mut len, READ | WRITE);
+            assert!(!bytes.is_null());
+            std::slice::from_raw_parts_mut(bytes.cast(), len)
+        }
+    }
+}
+
+impl Drop for Key<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the handle is valid and is not used again.
+        unsafe {
+            api!(RedisModule_CloseKey)(self.handle);
+            // Fires `WATCH` and client tracking. Loading has stopped `CloseKey` from doing so.
+            if self.changed {
+                api!(RedisModule_SignalModifiedKey)(self.context, self.name.0);
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Loading and unloading the module.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::panic::catch_unwind;
+use std::{io, ptr};
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
+
+use super::key::REPLICATED_COMMANDS;
+use super::{Description, Entry, FAILED, OK, register};
+use crate::MODULE;
+
+pub type Command = (Description, Entry);
+
+/// Reports each field of the module's `INFO` section.
+type Info = fn(&mut dyn FnMut(&CStr, u64));
+
+pub struct Module {
+    pub name: &'static CStr,
+    pub commands: fn() -> Vec<Command>,
+    pub start: fn(),
+    pub stop: fn(),
+    pub info: Info,
+}
+
+/// 6.2.0 brought `SET ... PXAT`, which replication needs.
+const OLDEST_SERVER: c_int = 0x06_02_00;
+
+/// Valkey refuses atomic slot migration unless every module sets this. Redis may give the bit
+/// another meaning.
+const VALKEY_HANDLES_SLOT_MIGRATION: c_int = 1 << 5;
+
+/// `MODULE LIST` shows 1.2.3 as 10203.
+fn version() -> c_int {
+    let parts = env!("CARGO_PKG_VERSION").split('.');
+    parts.fold(0, |version, part| version * 100 + part.parse().unwrap_or(0))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn RedisModule_OnLoad(
+    context: *mut RedisModuleCtx,
+    _argv: *mut *mut RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    let api_version = raw::REDISMODULE_APIVER_1 as c_int;
+    // SAFETY: the context is the server's. Nothing allocates before this has found the allocator.
+    if unsafe {
+        raw::Export_RedisModule_Init(context, MODULE.name.as_ptr(), version(), api_version)
+    } != OK
+    {
+        return FAILED;
+    }
+    // SAFETY: the context is that of this call.
+    let loaded = catch_unwind(|| unsafe { load(context, argc) });
+    let Err(cause) = loaded.unwrap_or_else(|_| Err("an internal error".into())) else {
+        return OK;
+    };
+    let line = CString::new(format!("rl cannot load: {cause}")).unwrap_or_default();
+    // SAFETY: the format takes one string.
+    unsafe { api!(RedisModule_Log)(context, c"warning".as_ptr(), c"%s".as_ptr(), line.as_ptr()) };
+    FAILED
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn RedisModule_OnUnload(_context: *mut RedisModuleCtx) -> c_int {
+    catch_unwind(MODULE.stop).map_or(FAILED, |()| OK)
+}
+
+/// # Safety
+/// `context` is the one that the server passed to `RedisModule_OnLoad`.
+unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> {
+    // SAFETY: the caller vouches for the context, and the version comes before any newer function.
+    unsafe {
+        if raw::RedisModule_GetServerVersion.map_or(0, |version| version()) < OLDEST_SERVER {
+            return Err("it needs Redis 6.2 or later, or Valkey".into());
+        }
+        if argc > 0 {
+            return Err("it takes no arguments".into());
+        }
+        if let Some(name) = (REPLICATED_COMMANDS.iter()).find(|name| !has_command(context, name)) {
+            let name = name.to_string_lossy();
+            return Err(format!(
+                "it replicates its writes as {name}, which rename-command has taken away"
+            ));
+        }
+
+        let mut options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED as c_int;
+        if is_valkey() {
+            options |= VALKEY_HANDLES_SLOT_MIGRATION;
+        }
+        api!(RedisModule_SetModuleOptions)(context, options);
+        api!(RedisModule_RegisterInfoFunc)(context, Some(info));
+        for (description, entry) in (MODULE.commands)() {
+            if !register::command(context, &description, entry) {
+                let name = description.name;
+                return Err(format!("the server refused the command {name}"));
+            }
+        }
+    }
+    (MODULE.start)();
+    Ok(())
+}
+
+/// # Safety
+/// `context` is valid.
+unsafe fn has_command(context: *mut RedisModuleCtx, name: &CStr) -> bool {
+    // SAFETY: the string lives until it is freed here. Without arguments the command has no keys,
+    // so there is no array to free, and `errno` tells an unknown command from a short one.
+    unsafe {
+        let mut name = api!(RedisModule_CreateString)(context, name.as_ptr(), name.count_bytes());
+        api!(RedisModule_GetCommandKeys)(context, &mut name, 1, &mut 0);
+        let known = io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT);
+        api!(RedisModule_FreeString)(context, name);
+        known
+    }
+}
+
+fn is_valkey() -> bool {
+    let mut function = ptr::null_mut::<c_void>();
+    // SAFETY: the server writes one pointer, if it has a function of that name.
+    unsafe {
+        api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast()) == OK
+    }
+}
+
+unsafe extern "C" fn info(context: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {
+    // SAFETY: the context is valid during this call, and the server copies the names. An empty
+    // name gives the section the module's own.
+    let _ = catch_unwind(|| unsafe {
+        api!(RedisModule_InfoAddSection)(context, c"".as_ptr());
+        (MODULE.info)(&mut |name, value| {
+            api!(RedisModule_InfoAddFieldULongLong)(context, name.as_ptr(), value);
+        });
+    });
+}
