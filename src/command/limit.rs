@@ -98,12 +98,12 @@ fn open<'a, const RULES: usize, const KEYS: usize>(
 fn stored<'a, const KEYS: usize>(keys: &'a ArrayVec<Key, KEYS>) -> ArrayVec<Stored<'a>, KEYS> {
     let mut stored = ArrayVec::new();
     for key in keys {
-        let value = match key.content() {
+        let (content, ttl) = key.read();
+        let value = match content {
             Content::Absent => Value::Absent,
             Content::String(bytes) => Value::String(bytes),
             Content::OtherType => Value::OtherType,
         };
-        let ttl = key.ttl();
         stored.push(Stored { value, ttl });
     }
     stored

@@ -71,8 +71,18 @@ impl<'a> Key<'a> {
         self.name.as_ref()
     }
 
+    /// The value, and the milliseconds to its expiry if it has one.
     #[inline(always)]
-    pub fn content(&self) -> Content<'_> {
+    pub fn read(&self) -> (Content<'_>, Option<u64>) {
+        match self.content() {
+            Content::Absent => (Content::Absent, None),
+            // SAFETY: the key exists.
+            content => (content, unsafe { self.ttl() }),
+        }
+    }
+
+    #[inline(always)]
+    fn content(&self) -> Content<'_> {
         let mut len = 0;
         // SAFETY: the handle is valid. The first read may re-encode the value; after it the bytes
         // move only in methods that take `&mut self`.
@@ -91,9 +101,10 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// Milliseconds to the expiry, if the key exists and has one.
+    /// # Safety
+    /// The key exists: Redis 8.8 crashes when asked for the expiry of one that does not.
     #[inline(always)]
-    pub fn ttl(&self) -> Option<u64> {
+    unsafe fn ttl(&self) -> Option<u64> {
         // SAFETY: the handle is valid. Both functions return -1 for no expiry.
         unsafe {
             match raw::RedisModule_GetAbsExpire {
