@@ -1,0 +1,195 @@
+//! A server of the test's own, on a free loopback port, stopped by its process id.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use tempfile::TempDir;
+
+use super::Client;
+
+pub fn module_path() -> String {
+    let built = concat!(env!("CARGO_MANIFEST_DIR"), "/librl.so");
+    let path = env::var("RL_MODULE").unwrap_or_else(|_| built.into());
+    assert!(Path::new(&path).exists(), "{path} is missing: run `make`");
+    path
+}
+
+/// Polls for something that another process brings about.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub struct Server {
+    pub port: u16,
+    process: Child,
+    directory: TempDir,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::with("")
+    }
+
+    /// With the module, and with more lines of configuration.
+    pub fn with(config: &str) -> Self {
+        Self::try_with(config).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
+    }
+
+    /// The error is the log of a server that stopped by itself.
+    pub fn try_with(config: &str) -> Result<Self, String> {
+        let config = format!("loadmodule \"{}\"\n{config}", module_path());
+        Self::launch(TempDir::new().unwrap(), &config)
+    }
+
+    pub fn without_module(config: &str) -> Self {
+        Self::launch(TempDir::new().unwrap(), config).unwrap()
+    }
+
+    /// Kills this server, as `kill -9` does, and starts one with the module on its files.
+    pub fn restart(self, config: &str) -> Self {
+        self.restart_without_module(&format!("loadmodule \"{}\"\n{config}", module_path()))
+    }
+
+    pub fn restart_without_module(mut self, config: &str) -> Self {
+        self.kill();
+        let directory = std::mem::replace(&mut self.directory, TempDir::new().unwrap());
+        Self::launch(directory, config).unwrap()
+    }
+
+    /// A replica without the module, which already follows the stream of writes.
+    pub fn replica(&self) -> Self {
+        let replica = Self::without_module(&format!("replicaof 127.0.0.1 {}", self.port));
+        let mut client = replica.client();
+        eventually("the replica has synchronised", || {
+            client.info("replication", "master_link_status") == "up"
+        });
+        self.wait_for(&replica);
+        replica
+    }
+
+    pub fn wait_for(&self, replica: &Self) {
+        // The offset stands still until a first write follows the synchronisation.
+        let mut primary = self.client();
+        primary.call::<i64>("PUBLISH wake replica");
+        let offset = primary.info_number("replication", "master_repl_offset");
+        let mut client = replica.client();
+        eventually("the replica has caught up", || {
+            client.info_number("replication", "slave_repl_offset") >= offset
+        });
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(&format!("redis://127.0.0.1:{}", self.port)).unwrap()
+    }
+
+    /// What redis-cli prints for `arguments`.
+    pub fn cli(&self, arguments: &str) -> String {
+        let output = Command::new("redis-cli")
+            .args(["-h", "127.0.0.1", "-p", &self.port.to_string()])
+            .args(arguments.split_whitespace())
+            .output()
+            .expect("redis-cli must be installed");
+        String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    }
+
+    /// Whether the server has the features of that Redis version. Valkey has those of 7.2.
+    pub fn is_at_least(&self, major: u32, minor: u32) -> bool {
+        let version = self.client().info("server", "redis_version");
+        let mut parts = version.split('.').map(|part| part.parse().unwrap());
+        (parts.next().unwrap(), parts.next().unwrap()) >= (major, minor)
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.directory.path().join(file)
+    }
+
+    pub fn log(&self) -> String {
+        read_log(self.directory.path())
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    fn launch(directory: TempDir, config: &str) -> Result<Self, String> {
+        // Another process may take the port between our probe and the server's bind.
+        for _ in 0..20 {
+            let port = free_port();
+            let mut process = spawn(directory.path(), port, config);
+            if answers(&mut process, directory.path()) {
+                return Ok(Self {
+                    port,
+                    process,
+                    directory,
+                });
+            }
+            if !read_log(directory.path()).contains("Address already in use") {
+                break;
+            }
+        }
+        Err(read_log(directory.path()))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        if thread::panicking() {
+            eprintln!("The log of port {}:\n{}", self.port, self.log());
+        }
+    }
+}
+
+/// Below the ports that the system hands out, and low enough for a cluster's bus, 10,000 higher.
+fn free_port() -> u16 {
+    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(11_000..21_000))
+        .find(|&port| is_free(port) && is_free(port + 10_000))
+        .unwrap()
+}
+
+fn spawn(directory: &Path, port: u16, config: &str) -> Child {
+    let program = env::var("RL_SERVER").unwrap_or_else(|_| "redis-server".into());
+    let version = Command::new(&program).arg("--version").output();
+    let version = version.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+    // Before 7.0 these commands are always on, and the settings unknown.
+    let enable = match String::from_utf8_lossy(&version.stdout).contains(" v=6.") {
+        true => "",
+        false => "enable-module-command local\nenable-debug-command local",
+    };
+    let base = format!("bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0");
+    let file = directory.join("redis.conf");
+    fs::write(&file, format!("{base}\n{enable}\n{config}\n")).unwrap();
+    let log = File::create(directory.join("log")).unwrap();
+    Command::new(program)
+        .arg(file)
+        .current_dir(directory)
+        .stdin(Stdio::null())
+        .stderr(log.try_clone().unwrap())
+        .stdout(log)
+        .spawn()
+        .unwrap()
+}
+
+fn answers(process: &mut Child, directory: &Path) -> bool {
+    let mut ready = false;
+    eventually("the server is ready or has stopped", || {
+        ready = read_log(directory).contains("Ready to accept connections");
+        ready || process.try_wait().unwrap().is_some()
+    });
+    ready
+}
+
+fn read_log(directory: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(directory.join("log")).unwrap()).into_owned()
+}
