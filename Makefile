@@ -49,3 +49,5 @@ test-rust: build server ## Test the Rust client and the Node example
 
 clean: ## Remove what was built
 	rm -rf librl.so dist target clients/rust/target clients/python/.venv
+
+include $(wildcard mk/*.mk)
