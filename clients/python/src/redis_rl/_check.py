@@ -1,0 +1,71 @@
+"""A rule applied to one identity at one moment."""
+
+from time import time_ns
+
+from ._rule import Rule
+from ._settings import MAX_WINDOW_MS
+
+# A period may end between the application's reading of it and ours.
+_PERIOD_GRACE_MS = 1000
+
+
+class Check:
+    """What a command needs to know about one rule. A refund finds the hit's keys in it."""
+
+    __slots__ = ("base", "cost", "end_ms", "key", "limit", "now_ms", "previous_key", "rule")
+
+    def __init__(
+        self,
+        rule: Rule,
+        base: bytes,
+        limit: int,
+        cost: int,
+        end_ms: int | None = None,
+        now_ms: int | None = None,
+    ) -> None:
+        self.rule = rule
+        self.base = self.key = base
+        self.limit = limit
+        self.cost = cost
+        self.previous_key = b""
+        self.now_ms = self.end_ms = 0
+        if rule.algorithm in ("slide", "quota"):
+            self._place_in_period(time_ns() // 1_000_000 if now_ms is None else now_ms, end_ms)
+
+    def _place_in_period(self, now_ms: int, end_ms: int | None) -> None:
+        self.now_ms = now_ms
+        rate = self.rule.rate
+        if self.rule.algorithm == "slide":
+            self.key = b"%b:%d" % (self.base, self.index)
+            self.previous_key = b"%b:%d" % (self.base, self.index - 1)
+            return
+        self.end_ms = rate.period_end_ms(now_ms) if end_ms is None else end_ms
+        if not -_PERIOD_GRACE_MS < self.end_ms - now_ms <= MAX_WINDOW_MS:
+            raise ValueError(f"period_end of {self.rule!r} must be within the next 366 days")
+        self.key = b"%b:%d" % (self.base, self.end_ms)
+
+    @property
+    def index(self) -> int:
+        return self.now_ms // self.rule.rate.window_ms
+
+    @property
+    def time_left_ms(self) -> int:
+        return self.end_ms - self.now_ms if self.end_ms > self.now_ms else _PERIOD_GRACE_MS
+
+    @property
+    def ban_key(self) -> bytes:
+        return self.base + b":ban"
+
+    @property
+    def keys(self) -> list[bytes]:
+        return [key for key in (self.key, self.previous_key, self.ban_key) if key]
+
+    def refund_of(self, cost: int) -> "Check":
+        return Check(self.rule, self.base, self.limit, cost, self.end_ms, self.now_ms)
+
+    def surcharge_of(self, cost: int) -> "Check | None":
+        """More cost for the same hit, as of now; `None` if the quota that it used has ended."""
+        now_ms = time_ns() // 1_000_000
+        if self.rule.algorithm == "quota" and now_ms >= self.end_ms:
+            return None
+        return Check(self.rule, self.base, self.limit, cost, self.end_ms, now_ms)

@@ -1,0 +1,15 @@
+"""The exceptions that the package raises, besides `ValueError` and `TypeError` for bad input."""
+
+from redis.exceptions import RedisError
+
+
+class LimiterError(RedisError):
+    """Redis failed a call that has no outage policy: `reset`, or a bare count."""
+
+
+class WaitTimeoutError(TimeoutError):
+    """`wait` cannot be granted the hit within its timeout."""
+
+
+class NeverFitsError(ValueError):
+    """No wait would make room for the hit."""

@@ -1,0 +1,157 @@
+"""Applies a list of rules to an ASGI request, for the middleware and the dependency alike."""
+
+from collections.abc import Iterable, Sequence
+from inspect import isawaitable
+from typing import Any
+
+from . import _settings
+from ._address import Client, NetworkList, Networks
+from ._check import Check
+from ._decision import NEVER, Decision, Verdict
+from ._keys import Identity, as_identity
+from ._limiter import AsyncLimiter
+from ._request import Request, Scope
+from ._rule import Rule, as_rules, require_distinct_sources, unix_ms
+
+
+class Tally:
+    """What the limiters that a request has passed so far know of it."""
+
+    __slots__ = ("client", "decisions", "shown", "wraps_response")
+
+    SCOPE_KEY = "redis_rl"
+
+    def __init__(self) -> None:
+        self.client: Client | None = None
+        self.decisions: list[Decision] = []
+        self.shown: list[Decision] = []
+        """The decisions whose figures may go into headers."""
+        self.wraps_response = False
+        """Whether a middleware will add those headers."""
+
+    @classmethod
+    def of(cls, scope: Scope) -> "Tally":
+        tally: Tally | None = scope.get(cls.SCOPE_KEY)
+        if tally is None:
+            tally = scope[cls.SCOPE_KEY] = cls()
+        return tally
+
+
+def fallback_identity(rule: Rule, client: Client) -> Identity:
+    """For a request that lacks the identity which `rule` needs."""
+    return Identity(f"no-{rule.key.kind}", "" if rule.missing == "shared" else client.address)
+
+
+def anonymous_refusal(rule: Rule) -> Decision:
+    check = Check(rule, b"", rule.limit, rule.cost)
+    return Decision([Verdict(check, (0, 0, NEVER, NEVER), "missing")])
+
+
+class _ExemptPaths:
+    def __init__(self, given: Iterable[str] | str) -> None:
+        paths = [path.strip() for path in ([given] if isinstance(given, str) else given)]
+        for path in paths:
+            if not path.startswith("/") or "*" in path[:-1]:
+                raise ValueError(f"an exempt path starts with / and may end in *, not {path!r}")
+        self._exact = {path for path in paths if not path.endswith("*")}
+        self._prefixes = tuple(path[:-1] for path in paths if path.endswith("*"))
+
+    def match(self, scope: Scope) -> bool:
+        path: str = scope["path"]
+        root: str = scope.get("root_path", "")
+        if root and path.startswith(root + "/"):
+            path = path[len(root) :]
+        return path in self._exact or (path.startswith(self._prefixes) and "/.." not in path)
+
+
+def _is_preflight(scope: Scope) -> bool:
+    return {b"origin", b"access-control-request-method"} <= {name for name, _ in scope["headers"]}
+
+
+class Gate:
+    def __init__(
+        self,
+        limiter: AsyncLimiter,
+        rules: Iterable[Rule | str] | Rule | str,
+        allow: NetworkList | None,
+        exempt: Iterable[str] | str | None,
+    ) -> None:
+        if not isinstance(limiter, AsyncLimiter):
+            raise TypeError(f"limiter must be an AsyncLimiter, not {type(limiter).__name__}")
+        self._engine = limiter._engine
+        self._rules = as_rules(rules)
+        require_distinct_sources(self._rules)
+        self._allowed_networks = Networks("allow", allow) or None
+        self._exempt = _ExemptPaths(exempt) if exempt else None
+
+    async def decide(
+        self, scope: Scope, client: Client, tally: Tally, route: str | None = None
+    ) -> Decision | None:
+        """`None` when no rule applies to the request."""
+        if (
+            (self._exempt is not None and self._exempt.match(scope))
+            or (self._allowed_networks is not None and client.ip in self._allowed_networks)
+            or (scope.get("method") == "OPTIONS" and _is_preflight(scope))
+        ):
+            return None
+        request = Request(scope, client)
+        checks: list[Check] = []
+        for rule in self._rules:
+            identity = rule.key.read(request)
+            if type(identity) is not Identity:
+                value = await identity if isawaitable(identity) else identity
+                if value is not None and value not in ("", b""):
+                    identity = as_identity(value, rule.key.kind)
+                elif rule.missing in ("address", "shared"):
+                    identity = fallback_identity(rule, client)
+                elif rule.missing == "skip" or rule.shadow:
+                    continue
+                else:
+                    return self._refuse_anonymous(rule, tally)
+            key = rule.key_for(self._engine.prefix, identity, route)
+            if checks or tally.decisions:
+                key = _unused(key, checks, tally.decisions)
+            if rule.callbacks:
+                checks.append(await _chosen_check(rule, key, request))
+            else:
+                checks.append(Check(rule, key, rule.limit, rule.cost, rule.period_end_ms))
+        if not checks:
+            return None
+        decision = await self._engine.hit(checks)
+        tally.decisions.append(decision)
+        return decision
+
+    def _refuse_anonymous(self, rule: Rule, tally: Tally) -> Decision:
+        decision = anonymous_refusal(rule)
+        self._engine.report(decision)
+        tally.decisions.append(decision)
+        return decision
+
+
+def _unused(key: bytes, checks: Sequence[Check], earlier: Sequence[Decision]) -> bytes:
+    """Keeps apart rules that start-up cannot compare, such as those of a router and its route."""
+    used = [check.base for check in checks]
+    used += [verdict.check.base for decision in earlier for verdict in decision.verdicts]
+    while key in used:
+        key += b":again"
+    return key
+
+
+async def _chosen_check(rule: Rule, key: bytes, request: Request) -> Check:
+    chosen: dict[str, Any] = {}
+    for setting, callback in rule.callbacks.items():
+        value = callback(request)
+        value = await value if isawaitable(value) else value
+        if value is not None:
+            chosen[setting] = value
+    cost = chosen.get("cost", rule.cost)
+    if isinstance(cost, int):
+        # A cost often comes from the request. An absurd one is refused like any that cannot fit.
+        cost = min(cost, _settings.MAX_COUNT)
+    return Check(
+        rule,
+        key,
+        rule.checked_limit(chosen.get("limit", rule.limit)),
+        _settings.count("cost", cost),
+        unix_ms(chosen["period_end"]) if "period_end" in chosen else rule.period_end_ms,
+    )

@@ -1,0 +1,201 @@
+"""The runtime of `AsyncLimiter`: one pipelined connection to each server."""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any, TypeAlias
+
+from redis.exceptions import ResponseError
+
+from .endpoint import Endpoint
+from .runtime import CLOSED, TIMED_OUT, Cause, Failure
+
+_Call: TypeAlias = tuple["asyncio.Future[Any]", Sequence[bytes]]
+
+# An event loop refers to its tasks only weakly.
+_running: set["asyncio.Task[None]"] = set()
+
+
+class AsyncRuntime:
+    """Belongs to one event loop.
+
+    Its clock runs only while something waits, and nearly stops while the loop is blocked or
+    swamped. A reply that the loop had no chance to read is not a silent server, and treating it
+    as one would let requests through unchecked just when the load is highest.
+    """
+
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.loop = asyncio.get_running_loop()
+        self._tick_length = min(max(deadline / 25, 0.002), 0.01)
+        self._now = 0.0
+        self._ticked_at = 0.0
+        self._waiting: list[tuple[asyncio.Future[Any], float]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def now(self) -> float:
+        return self._now
+
+    def future(self, expires: float) -> "asyncio.Future[Any]":
+        """A future that resolves to `TIMED_OUT` at `expires`."""
+        future = self.loop.create_future()
+        if not self._waiting:
+            self._schedule_tick()
+        self._waiting.append((future, expires))
+        return future
+
+    def _schedule_tick(self) -> None:
+        self._ticked_at = monotonic()
+        self.loop.call_later(self._tick_length, self._tick, context=contextvars.Context())
+
+    def _tick(self) -> None:
+        elapsed = monotonic() - self._ticked_at
+        self._now += elapsed if elapsed < 3 * self._tick_length else self._tick_length / 2
+        self._waiting = [entry for entry in self._waiting if not entry[0].done()]
+        for future, expires in self._waiting:
+            if expires <= self._now:
+                future.set_result(TIMED_OUT)
+        if self._waiting:
+            self._schedule_tick()
+
+    def link(self, endpoint: Endpoint) -> "_Link":
+        return _Link(self, endpoint)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        # The task outlives the request that started it, and must not keep that request's context.
+        task = contextvars.Context().run(self.loop.create_task, work, name="redis-rl")
+        for tasks in (_running, self._tasks):
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+        return task
+
+    async def join(self, job: "asyncio.Task[None]", expires: float) -> None:
+        future = self.future(expires)
+        job.add_done_callback(lambda _: _resolve(future, None))
+        await future
+
+    async def pause(self, seconds: float) -> None:
+        await self.future(self._now + seconds)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def cancel_tasks(self) -> list["asyncio.Task[None]"]:
+        tasks = list(self._tasks)
+        for task in tasks:
+            task.cancel()
+        return tasks
+
+
+def _resolve(future: "asyncio.Future[Any]", result: object) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
+class _Link:
+    """Sends the commands of one loop turn in one write, and matches replies to them in order.
+
+    Callers only ever wait on a future, so cancelling one cannot disturb the connection.
+    """
+
+    def __init__(self, runtime: AsyncRuntime, endpoint: Endpoint) -> None:
+        self._runtime = runtime
+        self._endpoint = endpoint
+        self._unsent: list[_Call] = []
+        self._wakeup: asyncio.Future[None] | None = None
+        self._session: asyncio.Task[None] | None = None
+
+    def exchange(self, commands: Sequence[bytes], expires: float) -> "asyncio.Future[Any]":
+        future = self._runtime.future(expires)
+        self._unsent.append((future, commands))
+        if self._wakeup is not None:
+            self._wake()
+        elif self._session is None or self._session.done():
+            self._session = self._runtime.spawn(self._serve())
+        return future
+
+    def close(self) -> None:
+        self._fail_unsent(CLOSED)
+        if self._session is not None:
+            self._session.cancel()
+
+    def _wake(self) -> None:
+        if self._wakeup is not None:
+            _resolve(self._wakeup, None)
+            self._wakeup = None
+
+    def _fail_unsent(self, failure: Failure) -> None:
+        unsent, self._unsent = self._unsent, []
+        for future, _ in unsent:
+            _resolve(future, failure)
+
+    async def _serve(self) -> None:
+        """What a broken connection had not yet written is safe to send on the next one."""
+        while self._unsent:
+            connection = self._endpoint.connection(None)
+            try:
+                await connection.connect()
+            except Exception as error:
+                self._fail_unsent(Failure.of(Cause.REFUSED, error))
+            else:
+                await self._pump(connection)
+            finally:
+                with suppress(Exception):
+                    await connection.disconnect(nowait=True)
+
+    async def _pump(self, connection: Any) -> None:
+        """Writes until the connection breaks."""
+        sent: deque[_Call] = deque()
+        reader = self._runtime.spawn(self._read(connection, sent))
+        failure = CLOSED
+        try:
+            while not reader.done():
+                calls, self._unsent = self._unsent, []
+                calls = [call for call in calls if not call[0].done()]
+                if calls:
+                    sent.extend(calls)
+                    payload = b"".join([command for _, commands in calls for command in commands])
+                    await connection.send_packed_command(payload, check_health=False)
+                if not self._unsent:
+                    await self._wait_for_calls(sent)
+        except Exception as error:
+            failure = Failure.of(Cause.LOST, error)
+        finally:
+            self._wakeup = None
+            reader.cancel()
+            for future, _ in sent:
+                _resolve(future, failure)
+
+    async def _wait_for_calls(self, sent: deque[_Call]) -> None:
+        idle_since = monotonic()
+        self._wakeup = self._runtime.loop.create_future()
+        await self._wakeup
+        if not sent and monotonic() - idle_since > 0.001:
+            # The server may have hung up while the loop was not looking. The news takes a few
+            # turns to reach the reader, and after the write it would cost these hits.
+            for _ in range(3):
+                await asyncio.sleep(0)
+
+    async def _read(self, connection: Any, sent: deque[_Call]) -> None:
+        replies: list[Any] = []
+        try:
+            while True:
+                try:
+                    # Left connected, redis-py cannot reconnect behind the writer's back.
+                    replies.append(await connection.read_response(disconnect_on_error=False))
+                except ResponseError as error:
+                    replies.append(error.with_traceback(None))
+                future, commands = sent[0]
+                if len(replies) == len(commands):
+                    sent.popleft()
+                    if not future.done():
+                        future.set_result(replies)
+                    replies = []
+        except Exception as error:
+            failure = Failure.of(Cause.LOST, error)
+            while sent:
+                _resolve(sent.popleft()[0], failure)
+            self._wake()

@@ -1,0 +1,228 @@
+"""The middleware's policies, with a chosen peer address."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+from starlette.applications import Starlette
+from starlette.authentication import SimpleUser, UnauthenticatedUser
+from starlette.middleware import Middleware
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from web import CLIENT, get, hello, statuses
+
+from redis_rl import Decision, Identity, Refusal, Rule, Verdict, by_header, by_path, by_user
+from redis_rl import envelope_refusal as envelope
+from redis_rl._check import Check
+from redis_rl._responses import retry_after_seconds
+from redis_rl.asgi import RateLimitMiddleware
+
+
+@pytest.fixture
+def limited(async_limiter):
+    def build(*rules, app=hello, **options):
+        return RateLimitMiddleware(app, limiter=async_limiter, rules=rules, **options)
+
+    return build
+
+
+def with_scope(app, **fields):
+    return lambda scope, receive, send: app({**scope, **fields}, receive, send)
+
+
+async def test_headers_and_refusal(limited):
+    app = limited("9/day", "1/hour")
+    before = time.time()
+    served, refused = await get(app), await get(app)
+    for response in (served, refused):
+        assert response.headers["x-ratelimit-limit"] == "1"
+        assert response.headers["x-ratelimit-remaining"] == "0"
+        assert before + 3599 < int(response.headers["x-ratelimit-reset"]) < time.time() + 3602
+    assert "retry-after" not in served.headers
+    wait = int(refused.headers["retry-after"])
+    assert 3500 < wait <= 3600
+    assert (refused.status_code, refused.headers["content-type"]) == (429, "application/json")
+    assert refused.json() == {"detail": "Too many requests", "retry_after": wait}
+
+
+@pytest.mark.parametrize(("wait_ms", "seconds"), [(1, 1), (200, 1), (1000, 1), (1001, 2)])
+def test_retry_after_is_rounded_up(wait_ms, seconds):
+    verdict = Verdict(Check(Rule("1/s"), b"", 1, 1), (0, 0, wait_ms, wait_ms), "redis")
+    assert retry_after_seconds(Decision([verdict])) == seconds
+
+
+async def test_no_retry_after_when_it_can_never_fit(limited):
+    response = await get(limited("0/hour"))
+    assert response.status_code == 429
+    assert "retry-after" not in response.headers
+
+
+async def test_headers_can_be_switched_off(limited):
+    app = limited("1/hour", headers=False)
+    served, refused = await get(app), await get(app)
+    assert not [name for name in (*served.headers, *refused.headers) if "ratelimit" in name]
+    assert "retry-after" in refused.headers
+
+
+async def test_refusal_can_be_replaced(limited):
+    async def teapot(decision):
+        return Refusal(418, b"no", {"Content-Type": "text/plain"})
+
+    await get(limited("1/hour"))
+    response = await get(limited("1/hour", refusal=teapot))
+    assert (response.status_code, response.text) == (418, "no")
+    assert response.headers["content-type"] == "text/plain"
+    response = await get(limited("1/hour", refusal=envelope))
+    assert (response.status_code, response.json()["code"]) == (200, 1)
+    assert response.headers["cache-control"] == "no-store"
+
+
+async def test_forged_header_from_an_untrusted_peer(limited, caplog):
+    app = limited("2/hour")
+    forged = [{"X-Forwarded-For": f"198.51.100.{n}"} for n in range(4)]
+    responses = [await get(app, peer="10.0.0.5", headers=headers) for headers in forged]
+    assert [response.status_code for response in responses] == [200, 200, 429, 429]
+    (record,) = caplog.records
+    assert "trusted_proxies" in record.getMessage()
+
+
+@pytest.mark.parametrize(
+    "trust",
+    [
+        {"trusted_proxies": "10.0.0.0/8, ::1"},
+        {"trusted_proxies": ["::ffff:10.0.0.0/104"]},
+        {"trusted_hops": 1},
+    ],
+)
+async def test_trusted_proxy(limited, server, trust):
+    headers = [("X-Forwarded-For", "198.51.100.1"), ("X-Forwarded-For", CLIENT)]
+    await get(limited("2/hour", **trust), peer="10.0.0.5", headers=headers)
+    assert server.stored_keys() == [f"rl:{{ip:{CLIENT}}}:log:3600000"]
+
+
+async def test_allow_list_judges_the_exact_client(limited):
+    app = limited("0/hour", allow=["192.0.2.0/24", "2001:db8::1"])
+    peers = ["192.0.2.9", "::ffff:192.0.2.9", "2001:db8::1", "2001:db8::2"]
+    assert [(await get(app, peer=peer)).status_code for peer in peers] == [200, 200, 200, 429]
+    assert (await get(app, headers={"X-Forwarded-For": "192.0.2.9"})).status_code == 429
+
+
+async def test_exempt_paths(limited):
+    app = limited("0/hour", exempt=["/health", "/static/*"])
+    paths = ["/health", "/static/a/b", "/healthy", "/static", "/static/%2e%2e/login"]
+    assert [(await get(app, path)).status_code for path in paths] == [200, 200, 429, 429, 429]
+
+
+@pytest.mark.parametrize(
+    ("missing", "expected"),
+    [
+        ("address", [200, 429, 200]),
+        ("shared", [200, 429, 429]),
+        ("skip", [200, 200, 200]),
+        ("deny", [429, 429, 429]),
+    ],
+)
+async def test_missing_identity(limited, missing, expected):
+    # The address rule has the same window, and must not get the same key.
+    app = limited("9/hour", Rule("1/hour", key=by_header("X-API-Key"), missing=missing))
+    peers = [CLIENT, CLIENT, "192.0.2.1"]
+    assert [(await get(app, peer=peer)).status_code for peer in peers] == expected
+    assert await statuses(app, 2, headers={"x-api-key": CLIENT}) == [200, 429]
+
+
+@pytest.mark.parametrize(
+    ("fields", "identity"),
+    [
+        ({"user": SimpleUser("ann")}, "user:ann"),
+        ({"user": UnauthenticatedUser()}, f"no-user:{CLIENT}"),
+        ({"state": {"user": SimpleNamespace(id=0)}}, "user:0"),
+        ({"state": {"user": {"id": 7}}}, "user:7"),
+        ({}, f"no-user:{CLIENT}"),
+    ],
+)
+async def test_by_user(limited, server, fields, identity):
+    await get(with_scope(limited(Rule("1/hour", key=by_user)), **fields))
+    assert server.stored_keys() == [f"rl:{{{identity}}}:log:3600000"]
+
+
+async def test_by_path(limited):
+    app = limited(Rule("1/hour", key=by_path))
+    requests = [("/a", CLIENT), ("/%61?q=1", "192.0.2.1"), ("/b", CLIENT)]
+    assert [(await get(app, path, peer=p)).status_code for path, p in requests] == [200, 429, 200]
+
+
+async def test_tiers_and_costs_from_callbacks(limited):
+    async def plan_limit(request):
+        await asyncio.sleep(0)
+        return {"pro": 50}.get(request.headers.get("X-Plan"))
+
+    async def team(request):
+        return request.query_params.get("team")
+
+    def pages(request):
+        return int(request.query_params.get("pages", 1))
+
+    app = limited(Rule("5/hour", key=team, limit=plan_limit, cost=pages))
+    free = await get(app, "/?team=a&pages=2")
+    pro = await get(app, "/?team=b&pages=20", headers={"x-plan": "pro"})
+    assert [r.headers["x-ratelimit-remaining"] for r in (free, pro)] == ["3", "30"]
+    assert (await get(app, f"/?team=a&pages={10**30}")).status_code == 429
+    assert (await get(app, "/?team=a&pages=-5")).status_code == 500
+    assert (await get(app, "/?team=a")).headers["x-ratelimit-remaining"] == "2"
+
+
+async def test_period_end_from_a_callback(limited):
+    end = int(time.time()) + 5000
+    response = await get(limited(Rule("5/month", algorithm="quota", period_end=lambda _: end)))
+    assert int(response.headers["x-ratelimit-reset"]) == pytest.approx(end, abs=30)
+
+
+async def test_ban_and_lifting_it(limited, async_limiter):
+    rule = Rule("1/minute", ban=900)
+    app = limited(rule)
+    await get(app)
+    assert (await get(app)).headers["retry-after"] == "900"
+    await async_limiter.reset(Identity("ip", CLIENT), rule)
+    assert (await get(app)).status_code == 200
+
+
+async def test_shadow_rule_is_invisible(limited):
+    response = await get(limited(Rule("0/hour", shadow=True)))
+    assert response.status_code == 200
+    assert "x-ratelimit-limit" not in response.headers
+
+
+async def test_nested_middlewares_keep_their_own_counts(limited):
+    app = limited("9/hour", app=limited("3/hour"))
+    responses = [await get(app) for _ in range(4)]
+    assert [response.status_code for response in responses] == [200, 200, 200, 429]
+    assert responses[0].headers.get_list("x-ratelimit-remaining") == ["2"]
+
+
+async def test_handler_can_refund(async_limiter):
+    async def cached(request):
+        return JSONResponse(await async_limiter.refund(request.state.rate_limit))
+
+    middleware = Middleware(RateLimitMiddleware, limiter=async_limiter, rules=["1/hour"])
+    app = Starlette(routes=[Route("/", cached)], middleware=[middleware])
+    assert await statuses(app, 3) == [200] * 3
+    assert "x-ratelimit-limit" in (await get(app, "/absent")).headers
+
+
+async def test_own_error_page_is_kept(async_limiter):
+    app = Starlette(
+        routes=[Route("/", lambda request: 1 / 0)],
+        middleware=[Middleware(RateLimitMiddleware, limiter=async_limiter, rules=["1/hour"])],
+        exception_handlers={500: lambda request, error: JSONResponse("sorry", 500)},
+    )
+    assert (await get(app)).json() == "sorry"
+
+
+async def test_websocket_is_closed_where_it_cannot_be_answered(limited):
+    sent = asyncio.Queue()
+    received = asyncio.Queue()
+    received.put_nowait({"type": "websocket.connect"})
+    scope = {"type": "websocket", "path": "/", "headers": [], "client": None}
+    await limited("0/hour")(scope, received.get, sent.put)
+    assert sent.get_nowait() == {"type": "websocket.close", "code": 1013}

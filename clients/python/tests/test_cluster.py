@@ -1,0 +1,188 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+import redis.asyncio
+from redis.crc import key_slot
+from servers import HOST, PATIENT, Redis, eventually
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from web import get, hello
+
+from redis_rl import AsyncLimiter, Identity, Rule, by_header
+from redis_rl.asgi import RateLimitMiddleware
+from redis_rl.starlette import rate_limit_middleware
+
+OPTIONS = "--cluster-enabled", "yes", "--cluster-require-full-coverage", "no"
+
+
+def slot_of(identity):
+    return key_slot(Identity("id", identity).encode())
+
+
+class Cluster:
+    def __init__(self, nodes):
+        self.nodes = nodes
+        self.owners = [nodes[slot * 3 // 16384] for slot in range(16384)]
+        for epoch, node in enumerate(nodes, 1):
+            slots = [slot for slot, owner in enumerate(self.owners) if owner is node]
+            node.client.execute_command("CLUSTER", "ADDSLOTS", *slots)
+            node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", epoch)
+        for node, other in zip(nodes, nodes[1:] + nodes[:1], strict=True):
+            node.client.execute_command("CLUSTER", "MEET", HOST, other.port)
+
+    def agrees(self):
+        def view(node):
+            rows = node.client.execute_command("CLUSTER", "SLOTS")
+            return {slot: row[2][1] for row in rows for slot in range(row[0], row[1] + 1)}
+
+        expected = {slot: owner.port for slot, owner in enumerate(self.owners)}
+        return all(
+            b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO")
+            and view(node) == expected
+            for node in self.nodes
+        )
+
+    def client(self, api):
+        return api.RedisCluster(host=HOST, port=self.nodes[0].port)
+
+    def identity_on(self, node):
+        return next(f"u{n}" for n in count() if self.owners[slot_of(f"u{n}")] is node)
+
+    def move(self, slot, meanwhile):
+        """Migrates a slot key by key, and calls `meanwhile` between the steps."""
+        source = self.owners[slot]
+        target = self.nodes[(self.nodes.index(source) + 1) % 3]
+        source_id, target_id = (
+            n.client.execute_command("CLUSTER", "MYID") for n in (source, target)
+        )
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+        meanwhile()
+        while keys := source.client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 1):
+            source.client.execute_command("MIGRATE", HOST, target.port, keys[0], 0, 20_000)
+            meanwhile()
+        for node in dict.fromkeys([target, source, *self.nodes]):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+        self.owners[slot] = target
+
+
+@pytest.fixture(scope="module")
+def running_cluster(tmp_path_factory):
+    with ExitStack() as stack:
+        directory = tmp_path_factory.mktemp("cluster")
+        yield Cluster([stack.enter_context(Redis(directory, *OPTIONS)) for _ in range(3)])
+
+
+@pytest.fixture
+def cluster(running_cluster):
+    eventually(running_cluster.agrees, within=60)
+    for node in running_cluster.nodes:
+        node.client.flushall()
+        node.client.config_resetstat()
+    return running_cluster
+
+
+def test_every_algorithm_without_crossslot_or_getkeys(make_limiter, cluster):
+    limiter = make_limiter(cluster.client(make_limiter.api))
+    rules = [Rule("2/year", algorithm=name, ban=60) for name in ("log", "slide", "bucket", "quota")]
+    for identity in ["a}b", "{}", "", *map(cluster.identity_on, cluster.nodes)]:
+        assert [bool(limiter.hit(identity, *rules)) for _ in range(3)] == [True, True, False]
+        limiter.reset(identity, *rules)
+        assert limiter.hit(identity, Rule("2/year", algorithm="slide")).remaining == 1
+    for node in cluster.nodes:
+        assert node.calls("command|getkeys") == 0
+        assert not node.client.info("errorstats").keys() & {"errorstat_MOVED"}
+
+
+def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster):
+    limiter = make_limiter(cluster.client(make_limiter.api))
+    limit = 2000
+    rules = {
+        "one-key": [f"{limit}/year"],
+        "two-keys": [f"{limit}/year", Rule(f"{2 * limit}/year", algorithm="slide", ban=60)],
+    }
+    moved = threading.Event()
+
+    def traffic(identity):
+        decisions = []
+        # Each worker keeps some of the quota for after the move.
+        while not moved.is_set() and len(decisions) < limit // 3:
+            decisions.append(limiter.hit(identity, *rules[identity]))
+            time.sleep(0.001)
+        moved.wait()
+        while not decisions or decisions[-1]:
+            decisions.append(limiter.hit(identity, *rules[identity]))
+        return decisions
+
+    with ThreadPoolExecutor(4) as pool:
+        workers = {identity: [pool.submit(traffic, identity) for _ in "ab"] for identity in rules}
+        try:
+            eventually(lambda: sum(len(node.stored_keys()) for node in cluster.nodes) >= 3)
+            for identity in [*rules, *rules]:
+                cluster.move(slot_of(identity), lambda: time.sleep(0.04))
+        finally:
+            moved.set()
+    for pair in workers.values():
+        decisions = [decision for worker in pair for decision in worker.result()]
+        assert not any(decision.degraded for decision in decisions)
+        assert sum(map(bool, decisions)) == limit
+    seen = {name for node in cluster.nodes for name in node.client.info("errorstats")}
+    assert {"errorstat_MOVED", "errorstat_ASK", "errorstat_TRYAGAIN"} <= seen
+
+
+def test_slot_stuck_in_migration_meets_the_deadline(make_limiter, cluster):
+    limiter = make_limiter(cluster.client(make_limiter.api), deadline=0.3)
+    decisions = []
+    rule = Rule("5/year", algorithm="slide")
+    cluster.move(slot_of("stuck"), lambda: decisions.append(limiter.hit("stuck", rule)))
+    assert [decision.degraded for decision in decisions] == [True]
+    eventually(lambda: not limiter.peek("stuck", rule).degraded)
+
+
+@pytest.mark.parametrize("fault", ["frozen", "stopped"])
+def test_outage_of_one_node_leaves_the_others_limiting(make_limiter, cluster, fault):
+    limiter = make_limiter(cluster.client(make_limiter.api), deadline=1)
+    lost, *others = map(cluster.identity_on, cluster.nodes)
+    # The node that fails is the only one that the client was told about.
+    eventually(lambda: not limiter.peek(lost, "2/hour").degraded)
+    with getattr(cluster.nodes[0], fault)():
+        for expected in (True, True, False):
+            assert limiter.hit(lost, "2/hour").degraded
+            for identity in others:
+                decision = limiter.hit(identity, "2/hour")
+                assert (decision.allowed, decision.degraded) == (expected, False)
+    eventually(lambda: not limiter.peek(lost, "2/hour").degraded)
+
+
+def test_plain_client_on_a_cluster_node_says_so(make_limiter, cluster, caplog):
+    limiter = make_limiter(cluster.nodes[0].url)
+    assert limiter.hit(cluster.identity_on(cluster.nodes[1]), "2/hour").degraded
+    assert "RedisCluster" in caplog.text
+
+
+async def test_denial_in_a_later_slot_refunds_the_earlier_and_spares_the_rest(cluster):
+    async with AsyncLimiter(cluster.client(redis.asyncio), deadline=PATIENT) as limiter:
+        rules = ["9/hour", Rule("2/hour", key=by_header("K")), Rule("7/day", key=lambda _: "last")]
+        app = RateLimitMiddleware(hello, limiter=limiter, rules=rules)
+        statuses = [(await get(app, headers={"K": "k"})).status_code for _ in range(5)]
+        assert statuses == [200, 200, 429, 429, 429]
+        assert (await limiter.peek(Identity("ip", "203.0.113.7"), "9/hour")).remaining == 7
+        assert (await limiter.peek("last", "7/day")).remaining == 5
+
+
+async def test_environment_middleware_tags_its_keys(cluster, monkeypatch):
+    monkeypatch.setenv("RATE_LIMIT_ENABLED", "on")
+    monkeypatch.setenv("RATE_LIMIT_LIMIT", "1")
+    monkeypatch.setenv("RATE_LIMIT_DEADLINE_SECONDS", str(PATIENT))
+    app = Starlette(middleware=[Middleware(BaseHTTPMiddleware, dispatch=rate_limit_middleware)])
+    app.mount("", hello)
+    app.state.redis = cluster.client(redis.asyncio)
+    assert (await get(app)).text == "hello"
+    assert (await get(app)).json()["ok"] is False
+    (key,) = [key for node in cluster.nodes for key in node.stored_keys()]
+    assert key.startswith("rl:{203.0.113.7}:")

@@ -1,0 +1,69 @@
+"""The examples, the demo and the built package."""
+
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import redis
+from servers import PROJECT, Process, Web, eventually
+from web import fetch
+
+
+def is_limited_to_five(web):
+    first = fetch(web, "/")
+    eventually(lambda: fetch(web, "/").status_code == 429)
+    return first.status_code == 200 and fetch(web, "/").headers["x-ratelimit-limit"] == "5"
+
+
+def test_fastapi_example(tmp_path, server):
+    with Web(
+        tmp_path, "uvicorn", "fastapi_app:app", source="examples", REDIS_URL=server.url
+    ) as web:
+        pins = ["1234", "1234", "0", "0", "1234"]
+        codes = [fetch(web, f"/login?pin={pin}", method="POST").status_code for pin in pins]
+        assert codes == [200, 200, 401, 401, 429]
+        assert fetch(web, "/health").status_code == 200
+
+
+def test_sanic_example(tmp_path, server):
+    options = {"source": "examples", "REDIS_URL": server.url}
+    with Web(tmp_path, "sanic", "sanic_app:app", "--single-process", **options) as web:
+        assert is_limited_to_five(web)
+
+
+def test_demo_shows_a_refusal_and_stops_its_servers(tmp_path):
+    with Process(tmp_path) as demo:
+        demo.launch([sys.executable, PROJECT / "examples/demo.py"])
+        found = eventually(
+            lambda: re.search(r"(?s)curl .* (\S+); done.*Redis is at (\S+)\.", demo.log), 60
+        )
+        demo.url = f"http://{found[1]}"
+        assert is_limited_to_five(demo)
+        demo.process.terminate()
+        assert demo.process.wait(60) == 0
+        with pytest.raises(redis.ConnectionError):
+            redis.Redis.from_url(found[2]).ping()
+
+
+def test_wheel_works_outside_the_checkout_with_redis_py_alone(tmp_path, server):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=PROJECT, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    site = tmp_path / "site"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    assert (site / "redis_rl/py.typed").exists()
+    packages = Path(redis.__file__).parents[1]
+    for dependency in [*packages.glob("redis"), *packages.glob("async_timeout")]:
+        (site / dependency.name).symlink_to(dependency)
+    program = (
+        "import redis_rl, redis_rl.asgi\n"
+        f"limiter = redis_rl.Limiter.from_url({server.url!r}, deadline=20)\n"
+        "print(limiter.hit('u', '5/hour').remaining)"
+    )
+    # Without site-packages there is no framework, and no hiredis.
+    output = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=site, text=True)
+    assert output == "4\n"
