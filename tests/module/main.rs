@@ -4,4 +4,15 @@
 
 mod support;
 
+mod buckets;
+mod counters;
+mod declarations;
+mod errors;
+mod lists;
+mod model;
+mod parity;
+mod properties;
+mod sessions;
+mod several;
 mod smoke;
+mod stats;

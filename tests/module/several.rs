@@ -1,0 +1,98 @@
+//! `RL.ALL`: its syntax, its atomicity, and bans.
+
+use crate::support::Server;
+
+#[test]
+fn a_request_that_one_rule_denies_costs_the_others_nothing() {
+    let server = Server::start();
+    let mut client = server.client();
+    let both = "RL.ALL minute FIXED 60 LIMIT 10 NOW 0 AND hour FIXED 3600 LIMIT 30 NOW 0";
+    client.pipeline::<redis::Value>([both; 30]);
+    let decisions = vec![[0, 0, 60_000, 60_000], [1, 20, 0, 3_600_000]];
+    assert_eq!(client.decide_all(both), (0, 60_000, decisions));
+}
+
+#[test]
+fn it_takes_up_to_32_rules() {
+    let server = Server::start();
+    let mut client = server.client();
+    let all = |count| {
+        let rule = |n| format!("k{n} SLIDE p{n} 600 0 0 LIMIT 9 BAN b{n} 9");
+        let rules: Vec<_> = (0..count).map(rule).collect();
+        format!("RL.ALL {}", rules.join(" AND "))
+    };
+    assert_eq!(client.error(&all(33)), "ERR RL.ALL takes at most 32 rules");
+    let decisions = vec![[1, 8, 0, 1_200_000]; 32];
+    assert_eq!(client.decide_all(&all(32)), (1, 0, decisions));
+    let keys: Vec<String> = client.call(&format!("COMMAND GETKEYS {}", all(32)));
+    assert_eq!(keys.len(), 96);
+}
+
+#[test]
+fn keys_may_be_spelt_like_keywords() {
+    let server = Server::start();
+    let mut client = server.client();
+    let line = "RL.ALL AND SLIDE LIMIT 600 0 0 LIMIT 1 BAN PEEK 600 \
+                and BAN quota 600 ban COST 600 limit 5 AND REFUND FIXED 600 LIMIT 5";
+    let keys: Vec<String> = client.call(&format!("COMMAND GETKEYS {line}"));
+    assert_eq!(keys, ["AND", "LIMIT", "PEEK", "BAN", "COST", "REFUND"]);
+    assert_eq!(client.decide_all(line).0, 1);
+    assert_eq!(client.decide_all(line).0, 0);
+    let written: Vec<_> = client.values().into_keys().collect();
+    assert_eq!(written, [&b"AND"[..], b"BAN", b"PEEK", b"REFUND"]);
+    assert_eq!(client.decide("RL.FIXED LIMIT 600 LIMIT 5")[..2], [1, 4]);
+}
+
+#[test]
+fn a_denial_starts_a_ban_that_attempts_do_not_extend() {
+    let server = Server::start();
+    let mut client = server.client();
+    let rule = |now| format!("RL.ALL k FIXED 600 LIMIT 1 NOW {now} BAN ban 900");
+    assert_eq!(client.decide_all(&rule(0)).2, [[1, 0, 0, 600_000]]);
+
+    let peek = client.decide_all(&format!("{} PEEK", rule(0)));
+    assert_eq!(peek, (0, 900_000, vec![[0, 0, 900_000, 600_000]]));
+    assert_eq!(client.int("EXISTS ban"), 0);
+
+    let banned = client.decide_all(&rule(0));
+    assert_eq!(banned, (0, 900_000, vec![[0, 0, 900_000, 900_000]]));
+    assert!((800_000..=900_000).contains(&client.int("PTTL ban")));
+
+    client.run("PEXPIRE ban 300000");
+    assert_eq!(client.decide_all(&rule(0)).2, [[0, 0, 600_000, 600_000]]);
+    let (allowed, wait, decisions) = client.decide_all(&rule(700));
+    assert_eq!((allowed, decisions), (0, vec![[0, 0, wait, wait]]));
+    assert!((client.int("PTTL ban")..=300_000).contains(&wait));
+
+    client.run("DEL ban");
+    assert_eq!(client.decide_all(&rule(700)).0, 1);
+}
+
+#[test]
+fn any_key_bans_by_hand_except_under_force_and_refund() {
+    let server = Server::start();
+    let mut client = server.client();
+    let rule = "RL.ALL k FIXED 600 LIMIT 5 NOW 0 BAN ban 900";
+    for ban in ["SET ban anything", "HSET ban by operator"] {
+        client.run("FLUSHALL");
+        client.run(ban);
+        assert_eq!(client.decide_all(rule), (0, -1, vec![[0, 0, -1, -1]]));
+        assert_eq!(client.int("EXISTS k"), 0);
+        let forced = client.decide_all(&format!("{rule} FORCE"));
+        assert_eq!(forced, (1, 0, vec![[1, 4, 0, 600_000]]));
+        let refunded = client.decide_all(&format!("{rule} REFUND"));
+        assert_eq!(refunded, (1, 0, vec![[1, 5, 0, 0]]));
+        assert_eq!(client.int("PTTL ban"), -1);
+    }
+}
+
+#[test]
+fn only_a_rule_without_room_bans_and_never_at_cost_zero() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.run("SET full 9 EX 600");
+    client.run("RL.ALL full QUOTA 600 LIMIT 5 COST 0 BAN b0 900");
+    client.run("RL.ALL full QUOTA 600 LIMIT 5 BAN b1 900 AND free QUOTA 600 LIMIT 5 BAN b2 900");
+    let keys: Vec<_> = client.values().into_keys().collect();
+    assert_eq!(keys, [&b"b1"[..], b"full"]);
+}
