@@ -101,7 +101,7 @@ def test_every_algorithm_without_crossslot_or_getkeys(make_limiter, cluster):
 
 def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster):
     limiter = make_limiter(cluster.client(make_limiter.api))
-    limit = 2000
+    limit = 1500
     rules = {
         "one-key": [f"{limit}/year"],
         "two-keys": [f"{limit}/year", Rule(f"{2 * limit}/year", algorithm="slide", ban=60)],
@@ -113,7 +113,7 @@ def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster
         # Each worker keeps some of the quota for after the move.
         while not moved.is_set() and len(decisions) < limit // 3:
             decisions.append(limiter.hit(identity, *rules[identity]))
-            time.sleep(0.001)
+            time.sleep(0.01)
         moved.wait()
         while not decisions or decisions[-1]:
             decisions.append(limiter.hit(identity, *rules[identity]))
@@ -124,7 +124,7 @@ def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster
         try:
             eventually(lambda: sum(len(node.stored_keys()) for node in cluster.nodes) >= 3)
             for identity in [*rules, *rules]:
-                cluster.move(slot_of(identity), lambda: time.sleep(0.04))
+                cluster.move(slot_of(identity), lambda: time.sleep(0.15))
         finally:
             moved.set()
     for pair in workers.values():

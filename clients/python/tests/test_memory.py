@@ -46,10 +46,10 @@ def test_expired_keys_go_without_cleanup():
     for n in range(5000):
         clock.now += 1
         storage.incr(f"key {n}", 10)
-    assert len(storage) == 11
+    assert storage.key_count == 11
     clock.now += 10
     storage.cleanup_expired(10)
-    assert len(storage) == 1
+    assert storage.key_count == 1
     assert storage.incr("lasting", 86_400) == 2
 
 
@@ -58,5 +58,5 @@ def test_flood_of_live_keys_is_bounded():
     storage.incr("lasting", 86_400)
     for n in range(1000):
         storage.incr(f"key {n}", 10)
-    assert len(storage) == 100
+    assert storage.key_count == 100
     assert storage.incr("lasting", 86_400) == 2

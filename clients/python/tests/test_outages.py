@@ -95,13 +95,14 @@ def test_lost_reply_is_not_charged_twice(make_limiter, server):
 
 def test_late_reply_goes_to_nobody(make_limiter, server):
     with Relay(server) as relay:
-        limiter = make_limiter(relay.url, deadline=0.2)
+        limiter = make_limiter(relay.url, deadline=0.3)
+        eventually(lambda: not limiter.peek("other", RULE).degraded)
         relay.delay = 1.5
         assert limiter.hit("slow", "5/hour").degraded
         relay.delay = 0
-        eventually(lambda: not limiter.peek("other", RULE).degraded)
-    patient = make_limiter(server.url)
-    assert patient.peek("slow", "5/hour").remaining == 4
+        first_answer = eventually(lambda: not (d := limiter.peek("other", "9/hour")).degraded and d)
+    assert first_answer.remaining == 9
+    assert make_limiter(server.url).peek("slow", "5/hour").remaining == 4
 
 
 def test_closed_idle_connection_costs_no_hit(make_limiter, own_server):

@@ -1,9 +1,9 @@
 """The examples, the demo and the built package."""
 
 import re
+import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -48,13 +48,30 @@ def test_demo_shows_a_refusal_and_stops_its_servers(tmp_path):
             redis.Redis.from_url(found[2]).ping()
 
 
-def test_wheel_works_outside_the_checkout_with_redis_py_alone(tmp_path, server):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=PROJECT, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
+def wheel(directory):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", directory]
+    subprocess.run(build, cwd=PROJECT, check=True)
+    (path,) = directory.glob("*.whl")
+    return path
+
+
+def git_url(directory):
+    """A repository of its own, so that what is tested is the working tree."""
+    repository = directory / "repository"
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "tests", "dist")
+    shutil.copytree(PROJECT, repository / "clients/python", ignore=unwanted)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-q", "--no-gpg-sign", "-m", "Test"]):
+        subprocess.run([*git, *step], cwd=repository, check=True)
+    return f"git+{repository.as_uri()}#subdirectory=clients/python"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_installed_package_works_with_redis_py_alone(tmp_path, server, source):
     site = tmp_path / "site"
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(site)
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
+    install = [sys.executable, "-m", "pip", "install", *offline, "--target", site]
+    subprocess.run([*install, source(tmp_path)], check=True)
     assert (site / "redis_rl/py.typed").exists()
     packages = Path(redis.__file__).parents[1]
     for dependency in [*packages.glob("redis"), *packages.glob("async_timeout")]:

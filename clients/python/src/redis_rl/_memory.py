@@ -80,7 +80,8 @@ class MemoryStorage:
         # One table for each window, in order of last hit, so that keys expire from the front.
         self._tables: dict[int, OrderedDict[bytes, _Log]] = {}
 
-    def __len__(self) -> int:
+    @property
+    def key_count(self) -> int:
         return sum(map(len, self._tables.values()))
 
     def incr(self, key: str, window: Seconds) -> int:
@@ -180,7 +181,7 @@ class MemoryStorage:
 
     def _add(self, key: bytes, window_ms: int, cost: int, now_ms: int) -> _Log:
         log = self._log(key, window_ms, now_ms)
-        if not log.entries and len(self) >= self._max_keys:
+        if not log.entries and self.key_count >= self._max_keys:
             soonest = min(filter(self._tables.get, self._tables), key=self._first_expiry_ms)
             self._tables[soonest].popitem(last=False)
         log.add(now_ms, cost, window_ms)
