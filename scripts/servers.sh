@@ -14,12 +14,12 @@ redis-7.4) program=redis-server version=7.4.7 ;;
 redis-8.8) program=redis-server version=8.8.0 ;;
 valkey-9.1) program=valkey-server version=9.1.0 ;;
 redis-7.0)
-    # Debian 12 and Ubuntu 24.04 have this version.
-    "$(dirname "$0")/need.sh" redis-server >&2
-    redis-server --version | grep -q ' v=7\.0\.' ||
-        echo "Using the system's server in place of Redis 7.0: $(redis-server --version)" >&2
-    command -v redis-server
-    exit
+    # Debian 12 and Ubuntu 24.04 have a later 7.0 than conda-forge.
+    if redis-server --version 2>/dev/null | grep -q ' v=7\.0\.'; then
+        command -v redis-server
+        exit
+    fi
+    program=redis-server version=7.0.12
     ;;
 *)
     echo "Unknown server '$1'. Choose from: $names" >&2
