@@ -1,0 +1,213 @@
+//! Routes commands to the nodes of a cluster.
+//!
+//! The cluster connection of the `redis` crate won't do: one retry count covers both redirects and
+//! commands whose reply was lost, so it either follows no redirect or charges some hits twice.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult, Value};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use super::health::is_outage;
+use super::node::{Node, Routing};
+use super::topology::{Address, SLOTS};
+
+/// The least time between two readings of the slot map.
+const REFRESH_PAUSE: Duration = Duration::from_millis(250);
+/// The most time between them, so that a failover in a quiet hour doesn't cost the next hit.
+const IDLE_REFRESH: Duration = Duration::from_secs(10);
+/// How many of the known primaries are asked for the map, besides the seeds.
+const PRIMARIES_ASKED: usize = 2;
+/// Redirects that are followed at once. More mean that the nodes disagree, which takes time to end.
+const PROMPT_REDIRECTS: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
+
+pub(super) struct Cluster {
+    shared: Arc<Shared>,
+    first_refresh_done: watch::Receiver<bool>,
+}
+
+struct Shared {
+    runtime: Handle,
+    deadline: Duration,
+    /// The credentials and TLS settings for every node.
+    settings: ConnectionInfo,
+    seeds: Vec<Arc<Member>>,
+    map: Mutex<Map>,
+    stale: Notify,
+}
+
+struct Member {
+    address: Address,
+    node: Node,
+}
+
+struct Map {
+    members: HashMap<Address, Arc<Member>>,
+    owners: Vec<Option<Arc<Member>>>,
+}
+
+impl Cluster {
+    pub fn start(
+        runtime: Handle,
+        seeds: Vec<ConnectionInfo>,
+        deadline: Duration,
+    ) -> RedisResult<Self> {
+        let invalid = |cause| (ErrorKind::InvalidClientConfig, cause);
+        let settings = seeds.first().cloned();
+        let settings = settings.ok_or(invalid("a cluster needs at least one node's URL"))?;
+        let mut members = HashMap::new();
+        for seed in seeds {
+            let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+                seed.addr().clone()
+            else {
+                return Err(invalid("a cluster can't be reached by a Unix socket").into());
+            };
+            let address = Address { host, port };
+            let node = Node::start(&runtime, seed, deadline)?;
+            members.insert(address.clone(), Arc::new(Member { address, node }));
+        }
+        let shared = Arc::new(Shared {
+            runtime,
+            deadline,
+            settings,
+            seeds: members.values().cloned().collect(),
+            map: Mutex::new(Map {
+                members,
+                owners: vec![None; SLOTS.into()],
+            }),
+            stale: Notify::new(),
+        });
+        let (done, first_refresh_done) = watch::channel(false);
+        shared.runtime.spawn(Arc::clone(&shared).keep_fresh(done));
+        Ok(Self {
+            shared,
+            first_refresh_done,
+        })
+    }
+
+    /// Sends `cmd` again only after a reply which says that it was not run.
+    pub async fn send(&self, slot: u16, cmd: Cmd) -> RedisResult<Value> {
+        let shared = &self.shared;
+        if !*self.first_refresh_done.borrow() {
+            _ = self.first_refresh_done.clone().wait_for(|done| *done).await;
+        }
+        let (mut member, mut routing) = (shared.owner(slot), Routing::Direct);
+        let (mut attempts, mut first_pause) = (0, None);
+        loop {
+            let error = match member.node.send(cmd.clone(), routing).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            attempts += 1;
+            let target = error.redirect_node();
+            let target = target.and_then(|(target, _)| member.address.redirect(target));
+            let must_pause = target.is_none() || attempts > PROMPT_REDIRECTS;
+            (member, routing) = match (error.code(), target) {
+                (Some("MOVED"), Some(target)) => (shared.moved(slot, target)?, Routing::Direct),
+                (Some("ASK"), Some(target)) => {
+                    (shared.member(&mut shared.map(), target)?, Routing::Asking)
+                }
+                (Some("TRYAGAIN"), _) => (shared.owner(slot), Routing::Direct),
+                _ => {
+                    if is_outage(&error) {
+                        shared.stale.notify_one();
+                    }
+                    return Err(error);
+                }
+            };
+            if must_pause {
+                // Timed from here, so that a caller who was slow to be polled still gets its turn.
+                if first_pause.get_or_insert_with(Instant::now).elapsed() >= shared.deadline {
+                    return Err(error);
+                }
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn map(&self) -> MutexGuard<'_, Map> {
+        self.map.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The slot's primary or, if none is known, a seed, which will redirect.
+    fn owner(&self, slot: u16) -> Arc<Member> {
+        let known = self.map().owners[usize::from(slot)].clone();
+        known.unwrap_or_else(|| Arc::clone(&self.seeds[fastrand::usize(..self.seeds.len())]))
+    }
+
+    fn moved(&self, slot: u16, target: Address) -> RedisResult<Arc<Member>> {
+        self.stale.notify_one();
+        let mut map = self.map();
+        let member = self.member(&mut map, target)?;
+        map.owners[usize::from(slot)] = Some(Arc::clone(&member));
+        Ok(member)
+    }
+
+    fn member(&self, map: &mut Map, address: Address) -> RedisResult<Arc<Member>> {
+        if let Some(member) = map.members.get(&address) {
+            return Ok(Arc::clone(member));
+        }
+        let mut target = self.settings.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+            &mut target
+        {
+            (*host, *port) = (address.host.clone(), address.port);
+        }
+        let server = self.settings.clone().set_addr(target);
+        let node = Node::start(&self.runtime, server, self.deadline)?;
+        let member = Arc::new(Member { address, node });
+        map.members
+            .insert(member.address.clone(), Arc::clone(&member));
+        Ok(member)
+    }
+
+    async fn keep_fresh(self: Arc<Self>, first_refresh_done: watch::Sender<bool>) {
+        loop {
+            self.refresh().await;
+            first_refresh_done.send_replace(true);
+            sleep(REFRESH_PAUSE).await;
+            _ = timeout(IDLE_REFRESH, self.stale.notified()).await;
+        }
+    }
+
+    /// Takes the map from whichever node gives it first, so that a silent one delays nothing.
+    async fn refresh(&self) {
+        let known = self.map().members.values().cloned().collect::<Vec<_>>();
+        let mut asked = fastrand::choose_multiple(known, PRIMARIES_ASKED);
+        asked.extend(self.seeds.iter().cloned());
+        let mut answers = FuturesUnordered::new();
+        for member in asked {
+            answers.push(async move {
+                let cmd = redis::cmd("CLUSTER").arg("SLOTS").take();
+                let reply = member.node.send(cmd, Routing::Direct).await;
+                reply.map(|reply| member.address.primaries(&reply))
+            });
+        }
+        while let Some(answer) = answers.next().await {
+            let Some(primaries) = answer.ok().filter(|primaries| !primaries.is_empty()) else {
+                continue;
+            };
+            let mut map = self.map();
+            map.owners.fill(None);
+            for (slots, address) in primaries {
+                let member = self.member(&mut map, address).ok();
+                for slot in slots {
+                    map.owners[usize::from(slot)].clone_from(&member);
+                }
+            }
+            // A node that is no seed, owns no slot and has no command under way is disconnected.
+            map.members
+                .retain(|_, member| Arc::strong_count(member) > 1);
+            return;
+        }
+    }
+}

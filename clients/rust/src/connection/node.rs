@@ -1,0 +1,309 @@
+//! The connection to one server: batches commands, notices silence and reconnects.
+//!
+//! It rests on `MultiplexedConnection`, which never resends or reconnects by itself.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redis::aio::MultiplexedConnection;
+use redis::{
+    Arg, AsyncConnectionConfig, Client, Cmd, ConnectionInfo, Pipeline, RedisError, RedisResult,
+    Value,
+};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{AbortHandle, unconstrained};
+use tokio::time::sleep;
+
+use super::health::{Health, is_outage};
+use super::silence::{silence, within};
+
+/// Small enough that a working server answers a batch well within any deadline.
+const BATCH_SIZE: usize = 256;
+/// More than one hides the round trip; few make the batches large, and so cheap.
+const BATCHES_IN_FLIGHT: usize = 2;
+/// The least time that a new connection gets: DNS, TLS and AUTH take several round trips.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// The age at which a connection that gets outage errors is replaced. After a failover the same
+/// name may lead to a server that isn't READONLY.
+const RENEW_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Routing {
+    Direct,
+    /// Follows an ASK redirect.
+    Asking,
+}
+
+pub(super) struct Node {
+    jobs: mpsc::UnboundedSender<Job>,
+    task: AbortHandle,
+}
+
+impl Node {
+    pub fn start(
+        runtime: &Handle,
+        server: ConnectionInfo,
+        deadline: Duration,
+    ) -> RedisResult<Self> {
+        let health = Health::new(server.addr().to_string());
+        // Nagle's algorithm would hold a batch back until the one before it is acknowledged.
+        let tcp = server.tcp_settings().clone().set_nodelay(true);
+        let dialer = Dialer {
+            client: Client::open(server.set_tcp_settings(tcp))?,
+            deadline,
+        };
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let worker = Worker {
+            queue,
+            unsent: None,
+            health,
+        };
+        let task = runtime.spawn(worker.run(dialer)).abort_handle();
+        Ok(Self { jobs, task })
+    }
+
+    pub async fn send(&self, cmd: Cmd, routing: Routing) -> RedisResult<Value> {
+        let (reply, replied) = oneshot::channel();
+        _ = self.jobs.send(Job {
+            cmd,
+            routing,
+            reply,
+        });
+        replied
+            .await
+            .unwrap_or_else(|_| Err(io::Error::other("the limiter's thread has stopped").into()))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Job {
+    cmd: Cmd,
+    routing: Routing,
+    reply: oneshot::Sender<RedisResult<Value>>,
+}
+
+/// Jobs that go out as one pipeline.
+struct Batch {
+    pipeline: Arc<Pipeline>,
+    /// One for each command; `None` for an ASKING.
+    callers: Vec<Option<oneshot::Sender<RedisResult<Value>>>>,
+}
+
+impl Batch {
+    /// Leaves out the jobs whose callers have gone, and is `None` if all have.
+    fn new(jobs: impl ExactSizeIterator<Item = Job>) -> Option<Self> {
+        let mut pipeline = Pipeline::with_capacity(jobs.len());
+        let mut callers = Vec::with_capacity(jobs.len());
+        for job in jobs.filter(|job| !job.reply.is_closed()) {
+            if job.routing == Routing::Asking {
+                pipeline.cmd("ASKING");
+                callers.push(None);
+            }
+            pipeline.add_command(job.cmd);
+            callers.push(Some(job.reply));
+        }
+        let pipeline = Arc::new(pipeline);
+        (!callers.is_empty()).then_some(Self { pipeline, callers })
+    }
+
+    fn send(&self, connection: &MultiplexedConnection) -> Replies {
+        let (mut connection, pipeline) = (connection.clone(), Arc::clone(&self.pipeline));
+        // Unconstrained, so that the first poll always hands the batch over.
+        Box::pin(unconstrained(async move {
+            connection
+                .send_packed_commands(&pipeline, 0, pipeline.len())
+                .await
+        }))
+    }
+
+    /// Hands out the replies, and says whether any of them showed an outage.
+    fn deliver(self, replies: Vec<Value>, health: &mut Health) -> bool {
+        let mut outage = false;
+        let answered = self.pipeline.cmd_iter().zip(replies);
+        for (caller, (cmd, reply)) in self.callers.into_iter().zip(answered) {
+            let reply = match reply {
+                Value::ServerError(error) => Err(RedisError::from(error)),
+                value => Ok(value),
+            };
+            // A DEL succeeds on a server that is full or lacks the module, so it proves nothing.
+            if matches!(cmd.args_iter().next(), Some(Arg::Simple(name)) if name.starts_with(b"RL."))
+            {
+                match &reply {
+                    Ok(_) => health.decided(),
+                    Err(error) if is_outage(error) => {
+                        health.failed(error);
+                        outage = true;
+                    }
+                    Err(_) => {}
+                }
+            }
+            if let Some(caller) = caller {
+                _ = caller.send(reply);
+            }
+        }
+        outage
+    }
+
+    fn fail(self, error: &RedisError) {
+        for caller in self.callers.into_iter().flatten() {
+            _ = caller.send(Err(error.clone()));
+        }
+    }
+}
+
+type Replies = BoxFuture<'static, RedisResult<Vec<Value>>>;
+
+struct Dialer {
+    client: Client,
+    deadline: Duration,
+}
+
+impl Dialer {
+    /// A connection to a server that has just answered within the deadline.
+    async fn dial(&self) -> RedisResult<MultiplexedConnection> {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        let connecting = self
+            .client
+            .get_multiplexed_async_connection_with_config(&config);
+        let mut connection = within(CONNECT_TIMEOUT.max(self.deadline), connecting).await?;
+        // Any reply will do, an error too: the user need not be permitted to PING.
+        let ping = redis::cmd("PING");
+        within(self.deadline, connection.send_packed_command(&ping)).await?;
+        Ok(connection)
+    }
+
+    async fn dial_until_answered(&self) -> MultiplexedConnection {
+        loop {
+            sleep(RECONNECT_PAUSE).await;
+            if let Ok(connection) = self.dial().await {
+                return connection;
+            }
+        }
+    }
+}
+
+/// Why a connection was given up.
+enum Ending {
+    /// The server may well answer on a new one, so commands wait for that.
+    Replace,
+    /// Commands are refused until the server answers again.
+    Down(RedisError),
+}
+
+struct Worker {
+    queue: mpsc::UnboundedReceiver<Job>,
+    /// A batch that found its connection closed, and so was never written.
+    unsent: Option<Batch>,
+    health: Health,
+}
+
+impl Worker {
+    async fn run(mut self, dialer: Dialer) {
+        let mut ending = Ending::Replace;
+        loop {
+            let connection = match ending {
+                Ending::Replace => self.connect(&dialer).await,
+                Ending::Down(error) => self.refuse_until(error, dialer.dial_until_answered()).await,
+            };
+            ending = self.serve(connection, dialer.deadline).await;
+        }
+    }
+
+    /// Keeps commands waiting for one deadline at most, but lets a slower attempt finish.
+    async fn connect(&mut self, dialer: &Dialer) -> MultiplexedConnection {
+        let mut attempt = pin!(dialer.dial());
+        let outcome = tokio::select! {
+            biased;
+            outcome = &mut attempt => outcome,
+            error = silence(dialer.deadline) => self.refuse_until(error, attempt).await,
+        };
+        match outcome {
+            Ok(connection) => connection,
+            Err(error) => self.refuse_until(error, dialer.dial_until_answered()).await,
+        }
+    }
+
+    async fn refuse_until<T>(&mut self, error: RedisError, work: impl Future<Output = T>) -> T {
+        self.health.failed(&error);
+        if let Some(batch) = self.unsent.take() {
+            batch.fail(&error);
+        }
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut work => return done,
+                Some(job) = self.queue.recv() => drop(job.reply.send(Err(error.clone()))),
+            }
+        }
+    }
+
+    async fn serve(&mut self, connection: MultiplexedConnection, deadline: Duration) -> Ending {
+        let opened = Instant::now();
+        let mut in_flight = VecDeque::with_capacity(BATCHES_IN_FLIGHT);
+        if let Some(batch) = self.unsent.take() {
+            in_flight.push_back((batch.send(&connection), batch));
+        }
+        let mut jobs = Vec::new();
+        let mut quiet = pin!(silence(deadline));
+        let mut retiring = false;
+        let error = loop {
+            if retiring && in_flight.is_empty() {
+                return Ending::Replace;
+            }
+            let waiting = !in_flight.is_empty();
+            let has_room = !retiring && in_flight.len() < BATCHES_IN_FLIGHT;
+            tokio::select! {
+                biased;
+                replies = async { (&mut in_flight[0].0).await }, if waiting => {
+                    let replies = match replies {
+                        Ok(replies) => replies,
+                        Err(error) => break error,
+                    };
+                    let (_, batch) = in_flight.pop_front().expect("it has just replied");
+                    retiring |= batch.deliver(replies, &mut self.health)
+                        && opened.elapsed() >= RENEW_AFTER;
+                    quiet.set(silence(deadline));
+                }
+                error = &mut quiet, if waiting => break error,
+                1.. = self.queue.recv_many(&mut jobs, BATCH_SIZE), if has_room => {
+                    let Some(batch) = Batch::new(jobs.drain(..)) else { continue };
+                    let mut replies = batch.send(&connection);
+                    // The connection's task shares this thread, so it can't have written
+                    // anything during this poll: an end so soon means that it was closed before.
+                    if (&mut replies).now_or_never().is_some() {
+                        self.unsent = Some(batch);
+                        retiring = true;
+                    } else {
+                        in_flight.push_back((replies, batch));
+                    }
+                }
+                else => std::future::pending().await,
+            }
+        };
+        self.health.failed(&error);
+        for (_, batch) in in_flight {
+            batch.fail(&error);
+        }
+        if error.is_timeout() {
+            Ending::Down(error)
+        } else {
+            Ending::Replace
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What can go wrong. A denial is not an error, and neither is a hit during an outage.
+
+use std::fmt;
+
+use redis::RedisError;
+
+/// An error of the limiter or the layer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// A bad rate, rule, cost, network or other setting. The text names the cause.
+    Invalid(String),
+    /// A bad URL, or a failed refund, settlement or reset.
+    Redis(RedisError),
+    /// [`wait`](crate::Limiter::wait) can't be allowed within its timeout.
+    TimedOut,
+    /// [`wait`](crate::Limiter::wait) would never end: the cost exceeds a limit, or a ban has no end.
+    NeverFits,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(cause) => f.write_str(cause),
+            Self::Redis(error) => write!(f, "Redis: {error}"),
+            Self::TimedOut => f.write_str("the rate limit has no room within the timeout"),
+            Self::NeverFits => f.write_str("the rate limit will never have room for this cost"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<RedisError> for Error {
+    fn from(error: RedisError) -> Self {
+        Self::Redis(error)
+    }
+}

@@ -1,0 +1,202 @@
+//! The limiter on a real cluster.
+
+use std::time::Duration;
+
+use futures_util::future::join;
+use redis_rl::layer::Key;
+use redis_rl::{Algorithm, Limiter, OnError, Outcome, RateLimitLayer, Rules};
+
+use crate::support::logs::lines_with;
+use crate::support::server::{Server, with_module};
+use crate::support::web::Site;
+use crate::support::{ALGORITHMS, admitted, eventually, only, patient, rule, until_limiting};
+
+const SLOTS: usize = 16_384;
+
+struct Cluster {
+    nodes: Vec<Server>,
+    primaries: usize,
+}
+
+impl Cluster {
+    /// The nodes past the first `primaries` own no slot.
+    async fn start(primaries: usize, nodes: usize) -> Self {
+        let options = with_module(&[
+            "--cluster-enabled",
+            "yes",
+            "--cluster-require-full-coverage",
+            "no",
+            "--repl-diskless-sync-delay",
+            "0",
+        ]);
+        let nodes: Vec<_> = (0..nodes).map(|_| Server::with_options(&options)).collect();
+        for (index, node) in nodes.iter().enumerate() {
+            node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+            if index < primaries {
+                let slots = (0..SLOTS).filter(|slot| slot * primaries / SLOTS == index);
+                let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
+                node.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" ")));
+            }
+            for earlier in &nodes[..index] {
+                node.run(&format!("CLUSTER MEET 127.0.0.1 {}", earlier.port));
+            }
+        }
+        let ready = [
+            "cluster_state:ok".into(),
+            format!("cluster_slots_ok:{SLOTS}"),
+            format!("cluster_known_nodes:{}", nodes.len()),
+        ];
+        let is_ready = |node: &Server| {
+            let info: String = node.query("CLUSTER INFO");
+            ready.iter().all(|line| info.contains(line))
+                && !node.query::<String>("CLUSTER NODES").contains("handshake")
+        };
+        eventually("the cluster forms", async || nodes.iter().all(is_ready)).await;
+        Self { nodes, primaries }
+    }
+
+    fn limiter(&self) -> Limiter {
+        patient().open_cluster([self.nodes[0].url()]).unwrap()
+    }
+
+    fn slot(&self, id: &str) -> usize {
+        self.nodes[0].query(&format!("CLUSTER KEYSLOT id:{id}"))
+    }
+
+    /// An id whose keys are on the given primary.
+    fn id_on(&self, primary: usize) -> String {
+        let mut ids = (0..).map(|number: u32| number.to_string());
+        ids.find(|id| self.slot(id) * self.primaries / SLOTS == primary)
+            .unwrap()
+    }
+}
+
+#[tokio::test]
+async fn every_identity_goes_straight_to_its_node() {
+    let cluster = Cluster::start(3, 3).await;
+    let limiter = cluster.limiter();
+    let each = ALGORITHMS.map(|algorithm| {
+        rule("2/year")
+            .algorithm(algorithm)
+            .ban(Duration::from_secs(60))
+    });
+    let rules = Rules::new(each.map(|rule| rule.name("{x}"))).unwrap();
+    let ids = [0, 1, 2].map(|primary| cluster.id_on(primary));
+    for id in ids.iter().map(String::as_str).chain(["", "{}", "a}b"]) {
+        assert_eq!(admitted(&limiter, id, &rules, 3).await, 2, "{id}");
+        limiter.reset(id, &rules).await.unwrap();
+    }
+    for node in &cluster.nodes {
+        assert!(node.calls("rl.all") > 0 && node.keys().is_empty());
+        assert!(!node.query::<String>("INFO errorstats").contains("MOVED"));
+    }
+
+    let single = cluster.nodes[0].limiter();
+    assert!(single.hit(&ids[1], &rules).await.degraded());
+    assert_eq!(
+        lines_with(&[&cluster.nodes[1].address(), "open_cluster"]),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_denial_in_one_slot_refunds_the_earlier_and_skips_the_later() {
+    let cluster = Cluster::start(3, 3).await;
+    let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+    let limiter = patient().on_decision(move |decision| report.send(decision.clone()).unwrap());
+    let limiter = limiter.open_cluster([cluster.nodes[2].url()]).unwrap();
+    let ids = [0, 1, 2].map(|primary| cluster.id_on(primary));
+    let by = |index: usize| {
+        let id = ids[index].clone();
+        Key::id(move |_| Some(id.clone()))
+    };
+    let rules = [(0, "10/hour"), (1, "1/day"), (2, "10/week"), (0, "10/year")];
+    let layer = RateLimitLayer::builder(limiter.clone());
+    let site = Site::behind(
+        rules
+            .iter()
+            .fold(layer, |layer, (id, rate)| layer.rule_by(by(*id), rate)),
+    );
+
+    assert_eq!(site.statuses(["GET /"; 2]).await, [200, 429]);
+    assert!(reports.recv().await.unwrap().allowed());
+    let denied = reports.recv().await.unwrap();
+    let outcomes: Vec<_> = denied.rules().iter().map(|part| part.outcome()).collect();
+    assert_eq!(
+        outcomes,
+        [
+            Outcome::Allowed,
+            Outcome::Denied,
+            Outcome::Skipped,
+            Outcome::Allowed
+        ]
+    );
+    assert_eq!(cluster.nodes[0].calls("rl.all"), 2);
+    assert_eq!(cluster.nodes[2].calls("rl.fixed"), 1);
+
+    limiter.refund(&denied).await.unwrap();
+    for (id, rate) in rules {
+        let left = limiter.peek(&ids[id], &only(rule(rate))).await.remaining();
+        assert_eq!(left, Some(rule(rate).rate().limit() - 1), "{rate}");
+    }
+}
+
+#[tokio::test]
+async fn a_slot_that_moves_keeps_its_counts() {
+    let cluster = Cluster::start(2, 2).await;
+    let (limiter, id) = (cluster.limiter(), cluster.id_on(0));
+    let (slot, source, target) = (cluster.slot(&id), &cluster.nodes[0], &cluster.nodes[1]);
+    let [source_id, target_id]: [String; 2] = [source, target].map(|n| n.query("CLUSTER MYID"));
+    let log = only(rule("4/hour"));
+    // Its previous counter doesn't exist, so it gets TRYAGAIN for as long as the slot moves.
+    let slide = only(rule("2/year").algorithm(Algorithm::Slide));
+    assert_eq!(admitted(&limiter, &id, &log, 1).await, 1);
+    assert_eq!(admitted(&limiter, &id, &slide, 1).await, 1);
+
+    target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}"));
+    source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}"));
+    assert_eq!(admitted(&limiter, &id, &log, 1).await, 1);
+    for key in source.keys() {
+        source.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 60000", target.port));
+    }
+    assert_eq!(admitted(&limiter, &id, &log, 1).await, 1);
+    assert_eq!(target.calls("rl.fixed"), 1);
+
+    let finish = async {
+        let told = async || {
+            target
+                .query::<String>("INFO errorstats")
+                .contains("TRYAGAIN")
+        };
+        eventually("a hit is told to try again", told).await;
+        for node in [target, source] {
+            node.run(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"));
+        }
+    };
+    assert_eq!(join(admitted(&limiter, &id, &slide, 3), finish).await.0, 1);
+    assert_eq!(admitted(&limiter, &id, &log, 3).await, 1);
+}
+
+#[tokio::test]
+async fn one_nodes_outage_leaves_the_others_limiting_and_its_replica_takes_over() {
+    let mut cluster = Cluster::start(2, 3).await;
+    let (lost, safe) = (cluster.id_on(0), cluster.id_on(1));
+    let primary_id: String = cluster.nodes[0].query("CLUSTER MYID");
+    cluster.nodes[2].run(&format!("CLUSTER REPLICATE {primary_id}"));
+    let limiter = patient().on_error(OnError::Deny);
+    let limiter = limiter.open_cluster([cluster.nodes[0].url()]).unwrap();
+    let rules = only(rule("3/hour"));
+    assert_eq!(admitted(&limiter, &lost, &rules, 1).await, 1);
+    eventually("the replica has the hit", async || {
+        cluster.nodes[2].keys().len() == 1
+    })
+    .await;
+
+    cluster.nodes[0].stop();
+    assert!(limiter.hit(&lost, &rules).await.refused_by_outage());
+    assert_eq!(admitted(&limiter, &safe, &rules, 5).await, 3);
+
+    cluster.nodes[2].run("CLUSTER FAILOVER TAKEOVER");
+    until_limiting(&limiter, &lost).await;
+    assert_eq!(admitted(&limiter, &lost, &rules, 5).await, 2);
+}

@@ -1,0 +1,127 @@
+//! Other languages on the same quota, and the examples as a user runs them.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use crate::support::server::{Process, Server};
+use crate::support::web::Site;
+use crate::support::{admitted, in_repository, only, rule};
+
+fn spawn(command: &mut Command) -> (Process, impl FnMut() -> String + use<>) {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut process = Process(child.unwrap_or_else(|error| panic!("{command:?}: {error}")));
+    let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
+    (process, move || {
+        lines.next().expect("a line of output").unwrap()
+    })
+}
+
+/// Starts an example, which `cargo test` has built beside this binary.
+fn example(name: &str, args: &[&str]) -> (Process, Site) {
+    let tests = std::env::current_exe().unwrap();
+    let program = tests
+        .parent()
+        .unwrap()
+        .with_file_name("examples")
+        .join(name);
+    let (process, mut read_line) = spawn(Command::new(program).args(args));
+    let address = read_line().replace("listening on ", "");
+    (process, Site(address.parse().unwrap()))
+}
+
+#[tokio::test]
+async fn python_and_rust_draw_on_one_quota() {
+    let server = Server::start();
+    let limiter = server.limiter();
+    let venv = in_repository("clients/python/.venv/bin/python");
+    let python = std::env::var_os("RL_PYTHON").map_or(venv, PathBuf::from);
+    for (identity, algorithm) in [
+        ("user:42", "log"),
+        ("a}b", "slide"),
+        ("用户", "bucket"),
+        ("", "quota"),
+    ] {
+        let rules = only(
+            rule("100/year")
+                .algorithm(algorithm.parse().unwrap())
+                .name("a:b"),
+        );
+        let (mut process, mut read_line) = spawn(
+            Command::new(&python)
+                .arg(in_repository("clients/rust/tests/client/draw.py"))
+                .args([&server.url(), identity, "100/year", algorithm]),
+        );
+        let mut input = process.0.stdin.take().unwrap();
+
+        writeln!(input, "10").unwrap();
+        assert_eq!(read_line(), "10");
+        assert_eq!(
+            limiter.hit(identity, &rules).await.remaining(),
+            Some(89),
+            "{algorithm}"
+        );
+
+        writeln!(input, "100").unwrap();
+        let in_rust = admitted(&limiter, identity, &rules, 100).await;
+        assert_eq!(
+            in_rust + read_line().parse::<usize>().unwrap(),
+            89,
+            "{algorithm}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_node_example_draws_on_the_same_quota() {
+    let server = Server::start();
+    let (limiter, rules) = (server.limiter(), only(rule("5/hour")));
+    for identity in ["user:42", "a}b"] {
+        let run = || {
+            let script = in_repository("clients/node-example/main.mjs");
+            spawn(
+                Command::new("node")
+                    .arg(script)
+                    .args([&server.url(), identity]),
+            )
+            .1()
+        };
+        assert_eq!(admitted(&limiter, identity, &rules, 2).await, 2);
+        assert_eq!(run(), "allowed, 2 left");
+        assert_eq!(admitted(&limiter, identity, &rules, 3).await, 2);
+        assert!(run().starts_with("denied, retry in 3"));
+    }
+}
+
+#[tokio::test]
+async fn the_axum_example_counts_failed_logins() {
+    let server = Server::start();
+    let (_process, site) = example("axum", &[&server.url(), "0"]);
+    let (right, wrong) = ("POST /login open sesame", "POST /login guess");
+    let attempts = [wrong, right, right, wrong, wrong, wrong, right];
+    assert_eq!(
+        site.statuses(attempts).await,
+        [401, 200, 200, 401, 401, 429, 429]
+    );
+    assert_eq!(site.statuses(["GET /"; 4]).await, [200, 200, 200, 429]);
+    assert_eq!(site.status("GET /health", &[]).await, 200);
+}
+
+#[tokio::test]
+async fn the_benchmark_server_does_the_check_of_its_mode() {
+    let server = Server::start();
+    for (mode, slides, scripts) in [("bare", 0, 0), ("layer", 1, 0), ("script", 1, 1)] {
+        let (_process, site) = example("bench_server", &[mode, "0", &server.url()]);
+        let reply = site.request("GET /", &[]).await;
+        let expected = (mode != "bare").then_some(("1000000000", "999999999"));
+        assert_eq!(
+            (reply.status, reply.limit_and_remaining()),
+            (200, expected),
+            "{mode}"
+        );
+        assert_eq!(
+            (server.calls("rl.slide"), server.calls("evalsha")),
+            (slides, scripts)
+        );
+    }
+}

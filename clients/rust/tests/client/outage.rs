@@ -1,0 +1,232 @@
+//! Redis is silent, gone or refusing; and what must not be mistaken for that.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use futures_util::poll;
+use redis_rl::{Error, Limiter, OnError, RateLimitLayer, Rules};
+
+use crate::support::logs::lines_with;
+use crate::support::relay::Relay;
+use crate::support::server::{Server, with_module};
+use crate::support::web::Site;
+use crate::support::{PATIENCE, admitted, eventually, only, patient, rule, until_limiting};
+
+const DEADLINE: Duration = Duration::from_secs(2);
+const DOWN: &str = "rate limiting is down";
+const RESUMED: &str = "rate limiting has resumed";
+
+/// Both policies hold through the layer, and a rule's own overrides the limiter's.
+async fn assert_policies_apply(limiter: &Limiter) {
+    let layer = || RateLimitLayer::builder(limiter.clone()).rule("1/hour");
+    let allowing = Site::behind(layer());
+    let denying = Site::behind(layer().rule(rule("1/day").on_error(OnError::Deny)));
+    for _ in 0..3 {
+        let allowed = allowing.request("GET /", &[]).await;
+        assert_eq!((allowed.status, allowed.limit_and_remaining()), (200, None));
+        let denied = denying.request("GET /", &[]).await;
+        assert_eq!(
+            (denied.status, denied.header("retry-after")),
+            (503, Some("1"))
+        );
+    }
+    let decision = limiter.hit("a", &only(rule("1/week"))).await;
+    assert!(decision.allowed() && decision.degraded());
+}
+
+async fn assert_resumes(limiter: &Limiter, server: &Server) {
+    until_limiting(limiter, "a").await;
+    assert_eq!(
+        admitted(limiter, "fresh", &only(rule("2/hour")), 3).await,
+        2
+    );
+    assert_eq!(lines_with(&[&server.address(), RESUMED]), 1);
+}
+
+#[tokio::test]
+async fn a_frozen_server_costs_one_deadline_and_then_resumes() {
+    let server = Server::start();
+    let limiter = Limiter::builder()
+        .deadline(DEADLINE)
+        .open(server.url())
+        .unwrap();
+    let rules = only(rule("100/hour"));
+    assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
+
+    server.freeze();
+    let start = Instant::now();
+    let caught = limiter.hit("a", &rules).await;
+    assert!(caught.allowed() && caught.degraded());
+    assert!(start.elapsed() >= DEADLINE);
+    for _ in 0..50 {
+        assert!(limiter.hit("a", &rules).await.degraded());
+    }
+    assert_policies_apply(&limiter).await;
+    assert!(
+        start.elapsed() < 10 * DEADLINE,
+        "hits waited for a server known to be down"
+    );
+    assert!(matches!(
+        limiter.reset("a", &rules).await,
+        Err(Error::Redis(_))
+    ));
+
+    server.resume();
+    assert_resumes(&limiter, &server).await;
+    assert_eq!(lines_with(&[&server.address(), DOWN]), 1);
+    // The hit that the freeze caught may have arrived, once.
+    assert!(limiter.peek("a", &rules).await.remaining() >= Some(98));
+}
+
+#[tokio::test]
+async fn a_server_that_is_silent_from_the_start_is_an_outage() {
+    let server = Server::start();
+    server.freeze();
+    let limiter = Limiter::builder()
+        .deadline(DEADLINE)
+        .open(server.url())
+        .unwrap();
+    assert_policies_apply(&limiter).await;
+    server.resume();
+    assert_resumes(&limiter, &server).await;
+}
+
+#[tokio::test]
+async fn exempt_paths_do_not_wait_for_a_slow_server() {
+    let server = Server::start();
+    let layer = RateLimitLayer::builder(server.limiter()).rule("1/hour");
+    let site = Site::behind(layer.exempt(["/health"]));
+    server.freeze();
+    let limited = tokio::spawn(site.request("GET /", &[]));
+    assert_eq!(site.statuses(["GET /health"; 5]).await, [200; 5]);
+    assert!(!limited.is_finished());
+    server.resume();
+    assert_eq!(
+        limited.await.unwrap().limit_and_remaining(),
+        Some(("1", "0"))
+    );
+}
+
+#[tokio::test]
+async fn a_stopped_server_and_one_without_the_module() {
+    let mut server = Server::start();
+    server.stop();
+    let limiter = server.limiter();
+    assert_policies_apply(&limiter).await;
+    assert_eq!(lines_with(&[&server.address(), DOWN]), 1);
+
+    server.restart(&[]);
+    let told = || lines_with(&["ERROR", &server.address(), "loadmodule"]);
+    let rules = only(rule("1/hour"));
+    eventually("the log says how to load the module", async || {
+        limiter.hit("a", &rules).await.degraded() && told() > 0
+    })
+    .await;
+    assert_policies_apply(&limiter).await;
+    assert_eq!(told(), 1);
+
+    server.restart(&with_module(&[]));
+    assert_resumes(&limiter, &server).await;
+}
+
+#[tokio::test]
+async fn a_server_that_is_full_read_only_or_wants_a_password() {
+    let primary = Server::start();
+    let follow = format!("REPLICAOF 127.0.0.1 {}", primary.port);
+    let faults = [
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "OOM"),
+        (&follow, "REPLICAOF NO ONE", "read only"),
+        (
+            "CONFIG SET requirepass secret",
+            "CONFIG SET requirepass ",
+            "NOAUTH",
+        ),
+    ];
+    for (fault, mend, cause) in faults {
+        let server = Server::start();
+        let admin = &mut server.connection();
+        let mut run = |line: &str| {
+            redis::Cmd::new()
+                .arg(line.split(' ').collect::<Vec<_>>())
+                .exec(admin)
+                .unwrap()
+        };
+        run(fault);
+        let limiter = server.limiter();
+        assert_policies_apply(&limiter).await;
+        assert_eq!(lines_with(&[&server.address(), DOWN, cause]), 1, "{cause}");
+        run(mend);
+        assert_resumes(&limiter, &server).await;
+    }
+}
+
+#[tokio::test]
+async fn waiting_goes_on_through_an_outage() {
+    let mut server = Server::start();
+    server.stop();
+    let (limiter, rules) = (server.limiter(), only(rule("1/hour")));
+    let brief = limiter.wait("a", &rules, Duration::from_millis(10)).await;
+    assert!(matches!(brief, Err(Error::TimedOut)));
+
+    let mut waiting = Box::pin(limiter.wait("a", &rules, PATIENCE));
+    assert!(poll!(&mut waiting).is_pending());
+    server.restart(&with_module(&[]));
+    assert_eq!(waiting.await.unwrap().remaining(), Some(0));
+}
+
+#[tokio::test]
+async fn a_hit_whose_reply_is_lost_is_not_sent_again() {
+    let server = Server::start();
+    let relay = Relay::to(&server);
+    let (limiter, rules) = (patient().open(relay.url()).unwrap(), only(rule("10/hour")));
+    assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
+
+    relay.lose_next_reply();
+    let lost = limiter.hit("a", &rules).await;
+    assert!(lost.degraded());
+    limiter.refund(&lost).await.unwrap();
+    assert_eq!(limiter.peek("a", &rules).await.remaining(), Some(8));
+}
+
+#[tokio::test]
+async fn a_name_that_moves_to_a_new_primary_is_followed() {
+    let (old, new) = (Server::start(), Server::start());
+    let relay = Relay::to(&old);
+    let limiter = patient().open(relay.url()).unwrap();
+    until_limiting(&limiter, "a").await;
+
+    old.run(&format!("REPLICAOF 127.0.0.1 {}", new.port));
+    relay.lead_to(&new);
+    until_limiting(&limiter, "a").await;
+    assert_eq!(new.calls("rl.fixed"), 1);
+}
+
+#[tokio::test]
+async fn a_connection_closed_while_idle_loses_no_hit() {
+    let server = Server::start();
+    let relay = Relay::to(&server);
+    let (limiter, rules) = (patient().open(relay.url()).unwrap(), only(rule("2/hour")));
+    assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
+    server.run("CLIENT KILL TYPE normal");
+    relay.closed_by_client().await;
+    assert_eq!(admitted(&limiter, "a", &rules, 3).await, 1);
+}
+
+#[tokio::test]
+async fn a_blocked_runtime_lets_nothing_through() {
+    let server = Server::start();
+    let limiter = Limiter::builder()
+        .deadline(DEADLINE)
+        .open(server.url())
+        .unwrap();
+    let rules = Rules::new(["100/hour"]).unwrap();
+    let mut hits = Box::pin(join_all((0..1000).map(|_| limiter.hit("a", &rules))));
+    let hits = match poll!(&mut hits) {
+        std::task::Poll::Ready(hits) => hits,
+        std::task::Poll::Pending => {
+            std::thread::sleep(DEADLINE + DEADLINE / 4);
+            hits.await
+        }
+    };
+    assert_eq!(hits.iter().filter(|hit| hit.allowed()).count(), 100);
+}

@@ -1,0 +1,80 @@
+//! A network between the limiter and its server that a test can interfere with.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::eventually;
+use super::server::Server;
+use super::web::listen;
+
+pub struct Relay {
+    address: SocketAddr,
+    target_port: AtomicU16,
+    lose_reply: AtomicBool,
+    closed_by_client: AtomicBool,
+}
+
+impl Relay {
+    pub fn to(server: &Server) -> Arc<Self> {
+        let (listener, site) = listen();
+        let relay = Arc::new(Self {
+            address: site.0,
+            target_port: server.port.into(),
+            lose_reply: false.into(),
+            closed_by_client: false.into(),
+        });
+        let shared = Arc::clone(&relay);
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(Arc::clone(&shared).carry(client));
+            }
+        });
+        relay
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+
+    /// Applies to new connections only, as a change in DNS does.
+    pub fn lead_to(&self, server: &Server) {
+        self.target_port.store(server.port, SeqCst);
+    }
+
+    /// Closes the connection in place of passing on the next reply.
+    pub fn lose_next_reply(&self) {
+        self.lose_reply.store(true, SeqCst);
+    }
+
+    pub async fn closed_by_client(&self) {
+        let closed = async || self.closed_by_client.load(SeqCst);
+        eventually("the client closes its end", closed).await;
+    }
+
+    async fn carry(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
+        let mut server = TcpStream::connect(("127.0.0.1", self.target_port.load(SeqCst))).await?;
+        let (mut from_client, mut to_client) = client.split();
+        let (mut from_server, mut to_server) = server.split();
+        let replies = async {
+            let mut buffer = [0; 4096];
+            loop {
+                let length = from_server.read(&mut buffer).await?;
+                if length == 0 || self.lose_reply.swap(false, SeqCst) {
+                    return to_client.shutdown().await;
+                }
+                to_client.write_all(&buffer[..length]).await?;
+            }
+        };
+        let commands = async {
+            tokio::io::copy(&mut from_client, &mut to_server).await?;
+            self.closed_by_client.store(true, SeqCst);
+            Ok(())
+        };
+        tokio::try_join!(replies, commands).map(drop)
+    }
+}
