@@ -135,6 +135,14 @@ def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster
     assert {"errorstat_MOVED", "errorstat_ASK", "errorstat_TRYAGAIN"} <= seen
 
 
+def test_hit_reaches_the_node_that_is_importing_its_key(make_limiter, cluster):
+    limiter = make_limiter(cluster.client(make_limiter.api))
+    decisions = [limiter.hit("moving", "9/hour")]
+    cluster.move(slot_of("moving"), lambda: decisions.append(limiter.hit("moving", "9/hour")))
+    decisions.append(limiter.hit("moving", "9/hour"))
+    assert [decision.remaining for decision in decisions] == [8, 7, 6, 5]
+
+
 def test_slot_stuck_in_migration_meets_the_deadline(make_limiter, cluster):
     limiter = make_limiter(cluster.client(make_limiter.api), deadline=0.3)
     decisions = []
