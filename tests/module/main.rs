@@ -5,14 +5,24 @@
 mod support;
 
 mod buckets;
+mod cluster;
 mod counters;
+mod damage;
 mod declarations;
 mod errors;
+mod formats;
 mod lists;
+mod loading;
 mod model;
 mod parity;
+mod persistence;
+mod pressure;
 mod properties;
+mod reload;
+mod replication;
 mod sessions;
 mod several;
 mod smoke;
+mod soak;
 mod stats;
+mod valgrind;

@@ -1,9 +1,15 @@
 //! What the tests share.
 
 mod client;
+mod copies;
+mod samples;
 mod server;
 mod time;
+mod traffic;
 
 pub use client::{Client, Entry, Fields};
+pub use copies::Original;
+pub use samples::{ONE_OF_TWO, assert_one_of_two_is_used};
 pub use server::{Server, eventually, module_path};
 pub use time::seconds;
+pub use traffic::Traffic;

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -119,6 +119,11 @@ impl Server {
     pub fn kill(&mut self) {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
+    }
+
+    pub fn shut_down(&mut self) -> ExitStatus {
+        self.cli("SHUTDOWN NOSAVE");
+        self.process.wait().unwrap()
     }
 
     fn launch(directory: TempDir, config: &str) -> Result<Self, String> {

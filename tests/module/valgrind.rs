@@ -1,0 +1,28 @@
+//! Memory errors and leaks. `make test-valgrind` runs this, and more of the suite, under valgrind.
+
+use redis::Value;
+
+use crate::support::{Server, Traffic, module_path};
+
+#[test]
+#[ignore = "needs a server under valgrind"]
+fn nothing_leaks() {
+    let mut server = Server::with("appendonly yes");
+    let mut client = server.client();
+    for mut traffic in [Traffic::lasting(1), Traffic::fleeting(2)] {
+        traffic.send(&mut client, 10_000);
+        client.pipeline::<Value>(["RL.TOP", "INFO rl", "SET text hello"]);
+        for refused in [
+            "RL.FIXED text 1",
+            "RL.ALL k NEITHER 1",
+            "RL.SLIDE k k 1 1 1",
+        ] {
+            client.error(refused);
+        }
+        client.pipeline::<Value>(["FLUSHALL", "MODULE UNLOAD rl"]);
+        client.send::<()>(redis::cmd("MODULE").arg("LOAD").arg(module_path()));
+    }
+    let status = server.shut_down();
+    assert!(server.log().contains("ERROR SUMMARY: 0 errors"));
+    assert!(status.success());
+}
