@@ -17,7 +17,7 @@ pub fn single(call: &Call, algorithm: &'static Algorithm) -> Result<()> {
         let mut keys = ArrayVec::new();
         let now = open(call, &request, &mut keys)?;
         let rule = &request.rules[0];
-        let (count, write) = count(rule, &State::of(rule, &stored(&keys), now)?)?;
+        let (count, write) = count(rule, &State::of(rule, &stored(&request, &keys), now)?)?;
         apply(&mut keys[rule.key], &write);
         call.reply_integer(count as i64);
     } else {
@@ -66,7 +66,7 @@ fn decide<const RULES: usize, const KEYS: usize>(
     let mode = request.mode.unwrap_or(Mode::Hit);
     let mut keys = ArrayVec::new();
     let now = open(call, request, &mut keys)?;
-    limiter::judge(&request.rules, mode, &stored(&keys), now, outcomes)?;
+    limiter::judge(&request.rules, mode, &stored(request, &keys), now, outcomes)?;
 
     for (rule, outcome) in request.rules.iter().zip(outcomes.iter()) {
         apply(&mut keys[rule.key], &outcome.write);
@@ -95,10 +95,18 @@ fn open<'a, const RULES: usize, const KEYS: usize>(
 }
 
 #[inline(always)]
-fn stored<'a, const KEYS: usize>(keys: &'a ArrayVec<Key, KEYS>) -> ArrayVec<Stored<'a>, KEYS> {
+fn stored<'a, const RULES: usize, const KEYS: usize>(
+    request: &Request<RULES, KEYS>,
+    keys: &'a ArrayVec<Key, KEYS>,
+) -> ArrayVec<Stored<'a>, KEYS> {
     let mut stored = ArrayVec::new();
-    for key in keys {
-        let (content, ttl) = key.read();
+    for (key, argument) in keys.iter().zip(&request.keys) {
+        // An expiry may cost a look-up, and that of a key which is only read decides nothing.
+        let (content, ttl) = if argument.read_only {
+            (key.content(), None)
+        } else {
+            key.read()
+        };
         let value = match content {
             Content::Absent => Value::Absent,
             Content::String(bytes) => Value::String(bytes),

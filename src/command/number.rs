@@ -75,7 +75,7 @@ fn real(text: &[u8]) -> Option<f64> {
     match plain_count(text) {
         Some(whole) => Some(whole as i64 as f64),
         None if text.len() > MAX_TEXT => None,
-        None => std::str::from_utf8(text).ok()?.parse().ok(),
+        None => fast_float2::parse(text).ok(),
     }
 }
 

@@ -44,7 +44,10 @@ fn count(rule: &Rule, state: &State) -> Result<(u64, Write)> {
 impl<'a> Fixed<'a> {
     #[inline(always)]
     fn read(rule: &Rule, state: &State<'a>) -> Result<Self> {
-        let list = state.value.map_or(Ok(HitList::ABSENT), HitList::open)?;
+        let list = match state.value {
+            Some(value) => HitList::open(value)?,
+            None => HitList::ABSENT,
+        };
         let newest = list.len().checked_sub(1).map_or(0, |last| list.time(last));
         let now = state.now.max(newest);
         let first_live = list.count_older(now, rule.window);

@@ -134,7 +134,7 @@ impl<'a> HitList<'a> {
         len: 0,
     };
 
-    #[inline]
+    #[inline(always)]
     pub fn open(value: &'a [u8]) -> Result<Self> {
         TAG.check(value)?;
         let mut list = Self::from_header(value).ok_or_else(|| TAG.damaged())?;

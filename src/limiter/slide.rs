@@ -34,7 +34,7 @@ fn count(rule: &Rule, state: &State) -> Result<(u64, Write)> {
 }
 
 impl Slide {
-    #[inline]
+    #[inline(always)]
     fn read(rule: &Rule, state: &State) -> Result<Self> {
         Ok(Self {
             limit: rule.limit,

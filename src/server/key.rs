@@ -7,6 +7,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey};
 
 use super::OK;
 use super::call::Text;
+use super::options::{self, Closing};
 
 const READ: c_int = raw::REDISMODULE_READ as c_int;
 const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
@@ -32,13 +33,13 @@ pub struct Key<'a> {
     handle: *mut RedisModuleKey,
     name: &'a Text,
     now: u64,
-    changed: bool,
+    closing: Closing,
 }
 
 /// Replicates a command whose first argument is the key and whose others are bytes.
 macro_rules! replicate {
     ($key:expr, $command:expr, $format:literal $(, $bytes:expr)*) => {{
-        $key.changed = true;
+        $key.closing = Closing::Changed;
         // SAFETY: the format has `s` for the key and `b` for each pointer and length, which the
         // server copies. Loading has checked that the server knows the command.
         unsafe {
@@ -63,7 +64,7 @@ impl<'a> Key<'a> {
             handle,
             name,
             now,
-            changed: false,
+            closing: Closing::Unchanged,
         }
     }
 
@@ -82,7 +83,7 @@ impl<'a> Key<'a> {
     }
 
     #[inline(always)]
-    fn content(&self) -> Content<'_> {
+    pub fn content(&self) -> Content<'_> {
         let mut len = 0;
         // SAFETY: the handle is valid. The first read may re-encode the value; after it the bytes
         // move only in methods that take `&mut self`.
@@ -206,11 +207,8 @@ impl Drop for Key<'_> {
     fn drop(&mut self) {
         // SAFETY: the handle is valid and is not used again.
         unsafe {
+            options::prepare(self.context, self.closing);
             api!(RedisModule_CloseKey)(self.handle);
-            // Fires `WATCH` and client tracking. Loading has stopped `CloseKey` from doing so.
-            if self.changed {
-                api!(RedisModule_SignalModifiedKey)(self.context, self.name.0);
-            }
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Loading and unloading the module.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_int};
+use std::io;
 use std::panic::catch_unwind;
-use std::{io, ptr};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
 
 use super::key::REPLICATED_COMMANDS;
-use super::{Description, Entry, FAILED, OK, register};
+use super::{Description, Entry, FAILED, OK, options, register};
 use crate::MODULE;
 
 pub type Command = (Description, Entry);
@@ -25,10 +25,6 @@ pub struct Module {
 
 /// 6.2.0 brought `SET ... PXAT`, which replication needs.
 const OLDEST_SERVER: c_int = 0x06_02_00;
-
-/// Valkey refuses atomic slot migration unless every module sets this. Redis may give the bit
-/// another meaning.
-const VALKEY_HANDLES_SLOT_MIGRATION: c_int = 1 << 5;
 
 /// `MODULE LIST` shows 1.2.3 as 10203.
 fn version() -> c_int {
@@ -61,11 +57,6 @@ unsafe extern "C" fn RedisModule_OnLoad(
     FAILED
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn RedisModule_OnUnload(_context: *mut RedisModuleCtx) -> c_int {
-    catch_unwind(MODULE.stop).map_or(FAILED, |()| OK)
-}
-
 /// # Safety
 /// `context` is the one that the server passed to `RedisModule_OnLoad`.
 unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> {
@@ -84,11 +75,7 @@ unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> 
             ));
         }
 
-        let mut options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED as c_int;
-        if is_valkey() {
-            options |= VALKEY_HANDLES_SLOT_MIGRATION;
-        }
-        api!(RedisModule_SetModuleOptions)(context, options);
+        options::initialise(context);
         api!(RedisModule_RegisterInfoFunc)(context, Some(info));
         for (description, entry) in (MODULE.commands)() {
             if !register::command(context, &description, entry) {
@@ -112,14 +99,6 @@ unsafe fn has_command(context: *mut RedisModuleCtx, name: &CStr) -> bool {
         let known = io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT);
         api!(RedisModule_FreeString)(context, name);
         known
-    }
-}
-
-fn is_valkey() -> bool {
-    let mut function = ptr::null_mut::<c_void>();
-    // SAFETY: the server writes one pointer, if it has a function of that name.
-    unsafe {
-        api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast()) == OK
     }
 }
 

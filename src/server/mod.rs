@@ -17,7 +17,9 @@ mod clock;
 mod description;
 mod key;
 mod load;
+mod options;
 mod register;
+mod unload;
 
 pub use call::{Call, Entry, Handler};
 pub use description::{Argument, Description, KeyAccess, Keys, Kind, Role};
