@@ -1,0 +1,1 @@
+"""The benchmark of rl. docs/performance.md describes its method."""

@@ -1,0 +1,55 @@
+"""One trivial FastAPI route, bare and behind each limiter, as factories for uvicorn.
+
+Every limiter counts by client address, sends its headers, and refuses if Redis fails.
+"""
+
+import os
+
+from fastapi import FastAPI
+
+_RATE = "1000000000/minute"
+
+
+async def _index() -> dict[str, bool]:
+    return {"ok": True}
+
+
+def bare() -> FastAPI:
+    app = FastAPI()
+    app.add_api_route("/", _index)
+    return app
+
+
+def rl() -> FastAPI:
+    from redis_rl import AsyncLimiter
+    from redis_rl.asgi import RateLimitMiddleware
+
+    app = bare()
+    limiter = AsyncLimiter.from_url(os.environ["REDIS_URL"], on_error="deny")
+    app.add_middleware(RateLimitMiddleware, limiter=limiter, rules=[_RATE])
+    return app
+
+
+def redis_sdk() -> FastAPI:
+    from redis_fastapi import FastAPIRedis
+
+    app = bare()
+    # It reads REDIS_URL itself.
+    FastAPIRedis(app).lifespan().rate_limiting(global_rate=_RATE, fail_closed=True)
+    return app
+
+
+def slowapi() -> FastAPI:
+    from slowapi import Limiter
+    from slowapi.middleware import SlowAPIASGIMiddleware
+    from slowapi.util import get_remote_address
+
+    app = bare()
+    app.state.limiter = Limiter(
+        get_remote_address,
+        default_limits=[_RATE],
+        headers_enabled=True,
+        storage_uri=os.environ["REDIS_URL"],
+    )
+    app.add_middleware(SlowAPIASGIMiddleware)
+    return app

@@ -1,0 +1,65 @@
+"""The figures that the project holds itself to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import ge, le
+from statistics import median
+from typing import Literal
+
+from .contenders import BUCKET, FIXED, INCR, INCREX, SLIDE, SLIDE_SCRIPT, ZSET_SCRIPT, Contender
+from .run import Run
+from .tables import table, with_spread
+from .web import BARE, LAYER, MIDDLEWARE, REDIS_SDK, SCRIPT
+
+
+@dataclass(frozen=True)
+class _Target:
+    measure: str
+    values: Sequence[float]
+    sign: Literal["≥", "≤"]
+    must: float | None
+    goal: float | None
+
+    def row(self) -> list[str]:
+        meets = ge if self.sign == "≥" else le
+        value = median(self.values)
+        shown = with_spread(self.values, "#.3g") if len(self.values) > 1 else f"{value:#.3g}"
+        row = [self.measure, shown]
+        for bound in self.must, self.goal:
+            if bound is None:
+                row += ["-", "-"]
+            else:
+                row += [f"{self.sign} {bound:g}", "yes" if meets(value, bound) else "NO"]
+        return row
+
+
+def targets(run: Run) -> str:
+    """Those that the run has measured."""
+
+    def cpu(above: Contender, below: Contender) -> list[float]:
+        return run.ratios(("server", above.name), ("server", below.name))
+
+    def ratio(measure: str, above: str, below: str) -> list[float]:
+        return run.ratios((measure, above), (measure, below))
+
+    small, large, million = "100 per minute", "10,000 per hour", "1,000,000"
+    share = "share of sorted set"
+    everything = [
+        _Target("RL.SLIDE: times as fast as its script", cpu(SLIDE_SCRIPT, SLIDE), "≥", 2.5, None),
+        _Target("RL.SLIDE: cost in INCRs", cpu(SLIDE, INCR), "≤", None, 1.5),
+        _Target("RL.FIXED: times as fast as its script", cpu(ZSET_SCRIPT, FIXED), "≥", 3.5, 6),
+        _Target("RL.BUCKET: cost in INCREXs", cpu(BUCKET, INCREX), "≤", 1.4, 1),
+        _Target("100 hits: memory against a sorted set", run.samples[share, small], "≤", 0.5, 0.3),
+        _Target("10,000 hits: the same", run.samples[share, large], "≤", 0.1, None),
+        _Target("10,000 hits: bytes per hit", run.samples["bytes per hit", large], "≤", None, 4),
+        _Target("a million hits: time against 100", ratio("list hit", million, "100"), "≤", 3, 1.5),
+        _Target("the same for denials", ratio("list denial", million, "100"), "≤", 3, 1.5),
+        _Target("a million hits: MiB", run.samples["list MiB", million], "≤", 4, None),
+        _Target("FastAPI: share of bare", ratio("fastapi", MIDDLEWARE, BARE), "≥", 0.65, 0.85),
+        _Target(
+            f"FastAPI: against {REDIS_SDK}", ratio("fastapi", MIDDLEWARE, REDIS_SDK), "≥", 2, 2.5
+        ),
+        _Target("axum: the layer against the script", ratio("axum", LAYER, SCRIPT), "≥", 1, None),
+    ]
+    rows = [target.row() for target in everything if target.values]
+    return table(["measure", "value", "must", "met", "goal", "met"], rows) if rows else ""

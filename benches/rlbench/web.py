@@ -1,0 +1,119 @@
+"""The sections that measure a web route, bare and behind a limiter."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+from .processes import (
+    HOST,
+    MEASURED_CORE,
+    SPARE_CORE,
+    Server,
+    free_port,
+    output_of_load,
+    redis_server,
+    serving,
+)
+from .run import ROOT, BenchError, Run
+from .tables import middle, table, with_spread
+
+BARE = "bare"
+MIDDLEWARE = "RateLimitMiddleware"
+REDIS_SDK = "fastapi-redis-sdk"
+LAYER = "RateLimitLayer"
+SCRIPT = "sliding-counter script"
+
+_SAMPLE_SECONDS = 2
+
+
+def _cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _check_headers(name: str, port: int) -> None:
+    with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
+        connection.request("GET", "/")
+        response = connection.getresponse()
+    if response.status != 200 or ("x-ratelimit-remaining" in response.headers) == (name == BARE):
+        raise BenchError(f"{name} answered {response.status}\n{response.headers}")
+
+
+def _wrk(redis: Server, name: str, port: int, seconds: int) -> float:
+    """Requests per second. Every request must succeed, and have asked Redis if it is limited."""
+    redis.client.config_resetstat()
+    report = output_of_load(["wrk", "-t1", "-c64", f"-d{seconds}s", f"http://{HOST}:{port}/"])
+    found = re.search(r"(\d+) requests in.*Requests/sec: *([\d.]+)", report, re.DOTALL)
+    if not found or "Non-2xx" in report or "Socket errors" in report:
+        raise BenchError(f"requests to {name} failed:\n{report}")
+    if name != BARE and redis.client.info("stats")["total_commands_processed"] < int(found[1]):
+        raise BenchError(f"{name} let requests through without asking Redis")
+    return float(found[2])
+
+
+def _compare(
+    run: Run,
+    measure: str,
+    variants: Mapping[str, str],
+    command: Callable[[str, int, str], Sequence[object]],
+) -> str:
+    with ExitStack() as stack:
+        redis = stack.enter_context(redis_server(run, core=SPARE_CORE))
+        url = f"redis://{HOST}:{redis.port}"
+        # The SDK takes its settings from REDIS_*, so none of the user's may reach it.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("REDIS_")}
+        env["REDIS_URL"] = url
+        servers = []
+        for name, variant in variants.items():
+            port = free_port()
+            pid = stack.enter_context(
+                serving(MEASURED_CORE, port, command(variant, port, url), env)
+            )
+            _check_headers(name, port)
+            _wrk(redis, name, port, 1)
+            servers.append((name, port, pid))
+        for turn in run.turns(servers):
+            for name, port, pid in turn:
+                cpu, start = _cpu_seconds(pid), time.monotonic()
+                rate = _wrk(redis, name, port, max(1, round(_SAMPLE_SECONDS * run.scale)))
+                busy = (_cpu_seconds(pid) - cpu) / (time.monotonic() - start)
+                run.samples[measure, name].append(rate)
+                run.samples[f"{measure} busy", name].append(busy)
+                run.samples[f"{measure} cpu", name].append(busy / rate * 1e6)
+    rows = (
+        [
+            name,
+            with_spread(run.samples[measure, name]),
+            middle(run.ratios((measure, name), (measure, BARE)), ".2f"),
+            with_spread(run.samples[f"{measure} cpu", name], ",.1f"),
+            middle(run.samples[f"{measure} busy", name], ".0%"),
+        ]
+        for name in variants
+    )
+    header = ["route", "requests per second", "share of bare", "CPU per request, µs", "server busy"]
+    return table(header, rows)
+
+
+def fastapi(run: Run) -> str:
+    def uvicorn(factory: str, port: int, _url: str) -> list[object]:
+        return [
+            *(sys.executable, "-m", "uvicorn", "--factory", f"rlbench.apps:{factory}"),
+            *("--app-dir", ROOT / "benches", "--host", HOST, "--port", port, "--workers", 1),
+            *("--loop", "uvloop", "--http", "httptools", "--no-access-log"),
+        ]
+
+    variants = {BARE: "bare", MIDDLEWARE: "rl", REDIS_SDK: "redis_sdk", "slowapi": "slowapi"}
+    return _compare(run, "fastapi", variants, uvicorn)
+
+
+def axum(run: Run) -> str:
+    def example(mode: str, port: int, url: str) -> list[object]:
+        program = ROOT / "clients/rust/target/release/examples/bench_server"
+        return [program, mode, port, url, ROOT / "tests/lua/slide.lua"]
+
+    return _compare(run, "axum", {BARE: "bare", LAYER: "layer", SCRIPT: "script"}, example)
