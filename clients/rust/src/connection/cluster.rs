@@ -62,8 +62,7 @@ impl Cluster {
         let invalid = |cause| (ErrorKind::InvalidClientConfig, cause);
         let settings = seeds.first().cloned();
         let settings = settings.ok_or(invalid("a cluster needs at least one node's URL"))?;
-        let mut members = HashMap::new();
-        for seed in seeds {
+        let seeds = seeds.into_iter().map(|seed| {
             let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
                 seed.addr().clone()
             else {
@@ -71,13 +70,18 @@ impl Cluster {
             };
             let address = Address { host, port };
             let node = Node::start(&runtime, seed, deadline)?;
-            members.insert(address.clone(), Arc::new(Member { address, node }));
-        }
+            Ok(Arc::new(Member { address, node }))
+        });
+        let seeds = seeds.collect::<RedisResult<Vec<_>>>()?;
+        let members = seeds
+            .iter()
+            .map(|seed| (seed.address.clone(), Arc::clone(seed)))
+            .collect();
         let shared = Arc::new(Shared {
             runtime,
             deadline,
             settings,
-            seeds: members.values().cloned().collect(),
+            seeds,
             map: Mutex::new(Map {
                 members,
                 owners: vec![None; SLOTS.into()],
@@ -141,7 +145,7 @@ impl Shared {
     /// The slot's primary or, if none is known, a seed, which will redirect.
     fn owner(&self, slot: u16) -> Arc<Member> {
         let known = self.map().owners[usize::from(slot)].clone();
-        known.unwrap_or_else(|| Arc::clone(&self.seeds[fastrand::usize(..self.seeds.len())]))
+        known.unwrap_or_else(|| Arc::clone(&self.seeds[usize::from(slot) % self.seeds.len()]))
     }
 
     fn moved(&self, slot: u16, target: Address) -> RedisResult<Arc<Member>> {

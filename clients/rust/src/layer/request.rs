@@ -36,12 +36,23 @@ pub(super) fn peer(request: &Parts) -> Option<Peer> {
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
         return Some(info.0.into());
     }
+    tonic_peer(request)
+}
+
+#[cfg_attr(not(feature = "tonic"), expect(unused_variables))]
+fn tonic_peer(request: &Parts) -> Option<Peer> {
     #[cfg(feature = "tonic")]
-    if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
+    if let Some(info) = request
+        .extensions
+        .get::<tonic::transport::server::TcpConnectInfo>()
+    {
         return info.remote_addr().map(Peer::from);
     }
     #[cfg(all(feature = "tonic", unix))]
-    if let Some(_unix) = extensions.get::<tonic::transport::server::UdsConnectInfo>() {
+    if let Some(_unix) = request
+        .extensions
+        .get::<tonic::transport::server::UdsConnectInfo>()
+    {
         return Some(Peer::Unix);
     }
     None
@@ -62,22 +73,40 @@ pub(super) fn decoded_path(request: &Parts) -> Cow<'_, [u8]> {
 
 /// The method and the whole route template or, where no router gave one, the path.
 pub(super) fn route(request: &Parts) -> String {
-    // The GET handler also runs for HEAD, which would otherwise double its quota.
-    let method = match request.method {
-        Method::HEAD => "GET",
-        ref method => method.as_str(),
-    };
-    let mut route = method.to_ascii_uppercase();
-    #[cfg(feature = "axum")]
-    if let Some(template) = request.extensions.get::<axum::extract::MatchedPath>() {
-        return route + template.as_str();
+    let by_tonic = tonic_peer(request).is_some();
+    // tonic has one template for a whole service, and runs a call whatever its HTTP method.
+    let template =
+        template(request).filter(|template| !(by_tonic && template.ends_with("/{*rest}")));
+    if let Some(template) = template {
+        return [method(request), template].concat();
     }
-    route.push_str(&String::from_utf8_lossy(&decoded_path(request)));
-    // The caller chose all of this text, and so must not choose the size of a key.
+    let method = if by_tonic { "POST" } else { method(request) };
+    let route = [method, &String::from_utf8_lossy(&decoded_path(request))].concat();
+    // The caller chose this text, and must not choose the size of a key.
     if route.len() > LONGEST_ROUTE {
         return crate::Identity::secret(route).to_string();
     }
     route
+}
+
+/// Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
+fn method(request: &Parts) -> &str {
+    match request.method.as_str() {
+        "HEAD" => "GET",
+        known @ ("GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "CONNECT" | "TRACE") => {
+            known
+        }
+        _ => "OTHER",
+    }
+}
+
+#[cfg_attr(not(feature = "axum"), expect(unused_variables))]
+fn template(request: &Parts) -> Option<&str> {
+    #[cfg(feature = "axum")]
+    if let Some(template) = request.extensions.get::<axum::extract::MatchedPath>() {
+        return Some(template.as_str());
+    }
+    None
 }
 
 pub(super) fn is_preflight(request: &Parts) -> bool {

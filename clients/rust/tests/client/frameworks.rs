@@ -13,7 +13,7 @@ use tonic::transport::Endpoint;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
-use tower::ServiceBuilder;
+use tower::{Layer, ServiceBuilder};
 
 use crate::support::rule;
 use crate::support::server::Server;
@@ -58,6 +58,29 @@ async fn grpc_callers_get_a_grpc_status() {
 
     server.stop();
     assert_eq!(check().await.unwrap_err().code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn one_tonic_service_has_a_quota_for_each_call_whatever_the_method() {
+    let server = Server::start();
+    let layer = RateLimitLayer::builder(server.limiter())
+        .rule("1/hour")
+        .per_route();
+    let (listener, site) = listen();
+    let health = layer
+        .build()
+        .unwrap()
+        .layer(tonic_health::server::health_reporter().1);
+    let service = tonic::transport::Server::builder()
+        .accept_http1(true)
+        .add_service(health);
+    tokio::spawn(service.serve_with_incoming(TcpIncoming::from(listener)));
+    let calls = [
+        "POST /grpc.health.v1.Health/Check",
+        "PUT /grpc.health.v1.Health/Check",
+        "POST /grpc.health.v1.Health/Watch",
+    ];
+    assert_eq!(site.statuses(calls).await, [200, 429, 200]);
 }
 
 #[tokio::test]

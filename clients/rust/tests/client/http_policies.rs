@@ -244,6 +244,16 @@ async fn nested_routes_are_limited_by_their_whole_template() {
 }
 
 #[tokio::test]
+async fn invented_methods_share_one_quota() {
+    let server = Server::start();
+    let site = Site::behind(layer(&server).rule("1/hour").per_route());
+    assert_eq!(
+        site.statuses(["FOO /", "BAR /", "PUT /"]).await,
+        [200, 429, 200]
+    );
+}
+
+#[tokio::test]
 async fn a_long_path_makes_no_long_key() {
     let server = Server::start();
     let site = Site::behind(layer(&server).rule("1/hour").per_route());
