@@ -13,6 +13,7 @@ mod errors;
 mod formats;
 mod lists;
 mod loading;
+mod manual;
 mod model;
 mod parity;
 mod persistence;
