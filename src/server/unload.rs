@@ -1,46 +1,57 @@
 //! Unloading the module.
 //!
-//! The server frees a module's commands but leaves its clients pointing at them: at the last one
-//! that each has run, and at those that wait in a transaction or behind a pause. `EXEC` and
-//! `CLIENT LIST` then crash it, so those connections are closed first.
+//! The server frees a module's commands but keeps what refers to them, and crashes on it later.
+//! Clients refer to the last command that each has run, and to those that wait in a transaction or
+//! behind a pause, so such connections are closed first. ACL rules refer to commands by name, and
+//! are the operator's to change, so they stop the unload.
 
 use std::ffi::{CStr, c_int};
 use std::panic::catch_unwind;
 use std::ptr::NonNull;
 
-use redis_module::raw::{self, RedisModuleCtx};
+use redis_module::raw::RedisModuleCtx;
 
 use super::{FAILED, OK};
 use crate::MODULE;
 
-const REFUSAL: &CStr = c"rl cannot unload safely without CLIENT LIST and CLIENT KILL: restart";
+const COMMAND_PREFIX: &str = "rl.";
+
+/// The error is a line for the log.
+type Result<T> = std::result::Result<T, &'static CStr>;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c_int {
-    // SAFETY: the context is the server's, and the refusal holds no `%`.
-    catch_unwind(|| unsafe {
-        if close_connections_at_risk(context).is_none() {
-            api!(RedisModule_Log)(context, c"warning".as_ptr(), REFUSAL.as_ptr());
-            return FAILED;
-        }
-        (MODULE.stop)();
-        OK
-    })
-    .unwrap_or(FAILED)
+    // SAFETY: the context is that of this call.
+    let unloaded = catch_unwind(|| unsafe { unload(context) });
+    let Err(cause) = unloaded.unwrap_or(Err(c"an internal error")) else {
+        return OK;
+    };
+    let (level, format) = (c"warning", c"rl cannot unload: %s");
+    // SAFETY: the format takes one string.
+    unsafe { api!(RedisModule_Log)(context, level.as_ptr(), format.as_ptr(), cause.as_ptr()) };
+    FAILED
 }
 
 /// # Safety
 /// `context` is valid.
-unsafe fn close_connections_at_risk(context: *mut RedisModuleCtx) -> Option<()> {
+unsafe fn unload(context: *mut RedisModuleCtx) -> Result<()> {
     // SAFETY: the caller vouches for the context.
-    unsafe {
-        let list = client_command(context, ["LIST", "TYPE", "normal"])?
-            + &client_command(context, ["LIST", "TYPE", "pubsub"])?;
-        for client in list.lines().filter(|client| is_at_risk(client)) {
-            client_command(context, ["KILL", "ID", field(client, "id")])?;
+    let run = |command, arguments: &[&str]| unsafe { run(context, command, arguments) };
+    let users = run(c"ACL", &["LIST"])?.to_ascii_lowercase();
+    if users.split_whitespace().any(names_our_command) {
+        return Err(c"an ACL rule names one of its commands; remove the rule first");
+    }
+    for client in run(c"CLIENT", &["LIST"])?.lines() {
+        if is_at_risk(client) {
+            run(c"CLIENT", &["KILL", "ID", field(client, "id")])?;
         }
     }
-    Some(())
+    (MODULE.stop)();
+    Ok(())
+}
+
+fn names_our_command(rule: &str) -> bool {
+    (rule.strip_prefix(['+', '-'])).is_some_and(|name| name.starts_with(COMMAND_PREFIX))
 }
 
 fn is_at_risk(client: &str) -> bool {
@@ -50,7 +61,8 @@ fn is_at_risk(client: &str) -> bool {
     let in_transaction = flags.contains('x') && !unloads;
     // Any command behind a blocked one may have been looked up already.
     let blocked = flags.contains('b');
-    last_command.starts_with("rl.") || in_transaction || blocked
+    let is_our_primary = flags.contains('M');
+    !is_our_primary && (last_command.starts_with(COMMAND_PREFIX) || in_transaction || blocked)
 }
 
 fn field<'a>(client: &'a str, name: &str) -> &'a str {
@@ -59,36 +71,39 @@ fn field<'a>(client: &'a str, name: &str) -> &'a str {
         .unwrap_or_default()
 }
 
-/// Runs `CLIENT`. Returns the reply's text, which is empty for a number, or `None` if it fails.
+/// Runs one of the server's commands, and returns its reply as it would go to a client.
 ///
 /// # Safety
 /// `context` is valid.
-unsafe fn client_command(context: *mut RedisModuleCtx, [a, b, c]: [&str; 3]) -> Option<String> {
-    // SAFETY: the format has `b` for each pointer and length. The text is copied before its reply
-    // is freed.
-    unsafe {
-        let reply = api!(RedisModule_Call)(
+unsafe fn run(context: *mut RedisModuleCtx, command: &CStr, arguments: &[&str]) -> Result<String> {
+    const MISSING: &CStr = c"it needs the commands ACL and CLIENT to do so safely; restart instead";
+    // SAFETY: `v` takes an array of strings and its length. The strings live until the call has
+    // returned, and the reply until its text is copied.
+    let text = unsafe {
+        let strings: Vec<_> = (arguments.iter())
+            .map(|word| api!(RedisModule_CreateString)(context, word.as_ptr().cast(), word.len()))
+            .collect();
+        let (call, format) = (api!(RedisModule_Call), c"v".as_ptr());
+        let reply = call(
             context,
-            c"CLIENT".as_ptr(),
-            c"bbb".as_ptr(),
-            a.as_ptr(),
-            a.len(),
-            b.as_ptr(),
-            b.len(),
-            c.as_ptr(),
-            c.len(),
+            command.as_ptr(),
+            format,
+            strings.as_ptr(),
+            strings.len(),
         );
-        let reply = NonNull::new(reply)?.as_ptr();
-        let text = match api!(RedisModule_CallReplyType)(reply) as isize {
-            raw::REDISMODULE_REPLY_INTEGER => Some(String::new()),
-            raw::REDISMODULE_REPLY_STRING => {
-                let mut len = 0;
-                let bytes = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
-                Some(String::from_utf8_lossy(std::slice::from_raw_parts(bytes.cast(), len)).into())
-            }
-            _ => None,
-        };
+        for string in strings {
+            api!(RedisModule_FreeString)(context, string);
+        }
+        let reply = NonNull::new(reply).ok_or(MISSING)?.as_ptr();
+        let mut len = 0;
+        let bytes = api!(RedisModule_CallReplyProto)(reply, &mut len);
+        let text = String::from_utf8_lossy(std::slice::from_raw_parts(bytes.cast(), len));
+        let text = text.into_owned();
         api!(RedisModule_FreeCallReply)(reply);
         text
+    };
+    match text.starts_with('-') {
+        true => Err(MISSING),
+        false => Ok(text),
     }
 }

@@ -152,8 +152,51 @@ fn the_module_stays_if_it_cannot_close_connections() {
     let server = Server::with("rename-command CLIENT \"\"");
     let mut client = server.client();
     assert!(client.error("MODULE UNLOAD rl").starts_with("ERR"));
-    assert!(server.log().contains("rl cannot unload safely"));
+    assert!(server.log().contains("rl cannot unload: it needs"));
     assert_eq!(client.int("RL.FIXED k 3600"), 1);
+}
+
+#[test]
+fn the_module_stays_while_an_acl_rule_names_its_commands() {
+    let server = Server::start();
+    let mut admin = server.client();
+    let mut rules = vec![["-@all", "+RL.FIXED"], ["+@all", "-rl.top"]];
+    if server.is_at_least(7, 0) {
+        rules.push(["-@all", "(+rl.all ~*)"]);
+    }
+    for rule in rules {
+        admin.send::<()>(Client::command("ACL SETUSER app reset").arg(&rule));
+        assert!(
+            admin.error("MODULE UNLOAD rl").starts_with("ERR"),
+            "{rule:?}"
+        );
+    }
+    admin.run("ACL SETUSER app reset +@all -@admin ~rl.*");
+    admin.run("MODULE UNLOAD rl");
+    assert_eq!(admin.call::<Vec<String>>("ACL LIST").len(), 2);
+}
+
+#[test]
+fn the_documented_user_can_limit_and_nothing_else_also_after_an_upgrade() {
+    let manual = include_str!("../../docs/operations.md");
+    let line = |start| manual.lines().find(|line| line.starts_with(start)).unwrap();
+    let server = Server::start();
+    let mut admin = server.client();
+    admin.run(line("ACL SETUSER app on"));
+    let grant = line("ACL SETUSER app +");
+    admin.run(grant);
+    admin.pipeline::<Value>(["MULTI", line("ACL SETUSER app -"), "MODULE UNLOAD rl"]);
+    admin.send::<()>(redis::cmd("MODULE").arg("LOAD").arg(module_path()));
+    admin.run(grant);
+    admin.run("EXEC");
+
+    let mut app = server.client();
+    app.run("AUTH app a-long-password");
+    assert_eq!(app.int("RL.FIXED rl:k 3600"), 1);
+    assert_eq!(app.int("DEL rl:k"), 1);
+    for call in ["RL.FIXED other 3600", "RL.TOP", "SET rl:k 0"] {
+        assert!(app.error(call).starts_with("NOPERM"), "{call}");
+    }
 }
 
 #[test]
