@@ -1,5 +1,6 @@
 """The sections that measure what a hit costs the server."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -89,6 +90,8 @@ def _cpu_columns(run: Run, measure: str) -> dict[str, Callable[[str], str]]:
 def allowed(run: Run) -> str:
     contenders = everyone(run)
     _allow_in_rounds(run, "server", contenders, Load())
+    if median(run.samples["server busy", INCR.name]) < 0.9:
+        print("\nThe server was often kept waiting. Is something else running?", file=sys.stderr)
     return _table(run, contenders, _cpu_columns(run, "server"))
 
 
@@ -115,15 +118,15 @@ def unpipelined(run: Run) -> str:
 
 def denials(run: Run) -> str:
     contenders = [INCR, *(one for one in everyone(run) if one.verdict is not None)]
-    load = Load()
-    hits = int(LIVE_HITS * load.clients * run.scale)
+    load, limit = Load(), 10
+    hits = int(100_000 * run.scale)
     for turn in run.turns(contenders):
         with redis_server(run) as server:
             for contender in turn:
                 server.client.flushall()
                 contender.fill_previous_window(server, load)
-                command = contender.command(server, limit=LIVE_HITS)
-                load.send(server, command, LIVE_HITS * load.clients, Expect())
+                command = contender.command(server, limit)
+                load.send(server, command, limit * load.clients, Expect())
                 expect = INCR.allowed if contender is INCR else contender.denied
                 _record(run, "denials", contender, load.send(server, command, hits, expect))
     return _table(run, contenders, _cpu_columns(run, "denials"))
@@ -132,6 +135,7 @@ def denials(run: Run) -> str:
 def million_keys(run: Run) -> str:
     contenders = essential(run)
     share = -(-int(1_000_000 * run.scale) // run.rounds)
+    hits = int(80_000 * run.scale)
     # A database each: all have the same keys, and are filled only once.
     loads = {one: Load(share * run.rounds, database=n) for n, one in enumerate(contenders)}
     with redis_server(run) as server:
@@ -144,10 +148,10 @@ def million_keys(run: Run) -> str:
                 _record(run, "million first", one, cost)
         for turn in run.turns(contenders):
             for one in turn:
-                cost = loads[one].send(server, one.command(server), share, one.allowed)
+                cost = loads[one].send(server, one.command(server), hits, one.allowed)
                 _record(run, "million allowed", one, cost)
                 if one.verdict is not None:
-                    cost = loads[one].send(server, one.command(server, limit=1), share, one.denied)
+                    cost = loads[one].send(server, one.command(server, limit=1), hits, one.denied)
                     _record(run, "million denied", one, cost)
     columns = {
         "first hit, ns": _spread(run, "million first"),

@@ -1,8 +1,9 @@
 """The sections that measure memory. It doesn't vary, so they have no rounds."""
 
+import time
 from statistics import mean
 
-from .contenders import FIXED, LIVE_HITS, ZSET_SCRIPT, Contender, everyone
+from .contenders import FIXED, INCR, LIVE_HITS, ZSET_SCRIPT, Contender, everyone
 from .load import START_MS, Load
 from .processes import Server, redis_server
 from .run import BenchError, Run
@@ -14,6 +15,8 @@ _WINDOWS = {"minute": 60, "hour": 3600, "day": 86400}
 def _bytes_per_client(server: Server, contender: Contender, load: Load, hits: int) -> float:
     """What deleting the keys frees. Unlike MEMORY USAGE, it includes the server's hash tables."""
     load.send(server, contender.command(server), hits * load.clients, contender.allowed)
+    # A growing hash table has two arrays, until the server finishes moving it in its idle time.
+    time.sleep(0.4)
     full = _used_memory(server)
     server.client.flushall()
     return (full - _used_memory(server)) / load.clients
@@ -27,6 +30,8 @@ def _used_memory(server: Server) -> int:
 def per_client(run: Run) -> str:
     rows, load = [], Load()
     with redis_server(run) as server:
+        # The server allocates statistics for each command at its first use.
+        _bytes_per_client(server, INCR, load, 1)
         for contender in everyone(run):
             new = _bytes_per_client(server, contender, load, 1)
             contender.fill_previous_window(server, load)

@@ -14,8 +14,8 @@ def middle(values: Sequence[float], form: str = ",.0f") -> str:
 
 def with_spread(values: Sequence[float], form: str = ",.0f") -> str:
     """The median, and half the distance between the quartiles."""
-    if not values:
-        return "-"
+    if len(values) < 2:
+        return middle(values, form)
     low, centre, high = quartiles(values)
     return f"{centre:{form}} ±{(high - low) / 2 / (centre or 1):.0%}"
 

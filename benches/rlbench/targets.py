@@ -23,8 +23,7 @@ class _Target:
     def row(self) -> list[str]:
         meets = ge if self.sign == "≥" else le
         value = median(self.values)
-        shown = with_spread(self.values, "#.3g") if len(self.values) > 1 else f"{value:#.3g}"
-        row = [self.measure, shown]
+        row = [self.measure, with_spread(self.values, "#.3g")]
         for bound in self.must, self.goal:
             if bound is None:
                 row += ["-", "-"]
