@@ -3,7 +3,8 @@
 //! The server frees a module's commands but keeps what refers to them, and crashes on it later.
 //! Clients refer to the last command that each has run, and to those that wait in a transaction or
 //! behind a pause, so such connections are closed first. ACL rules refer to commands by name, and
-//! are the operator's to change, so they stop the unload.
+//! are the operator's to change, so they stop the unload. So do I/O threads, which on newer servers
+//! hold commands that they have looked up where no module can see them.
 
 use std::ffi::{CStr, c_int};
 use std::panic::catch_unwind;
@@ -37,6 +38,9 @@ unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c_int
 unsafe fn unload(context: *mut RedisModuleCtx) -> Result<()> {
     // SAFETY: the caller vouches for the context.
     let run = |command, arguments: &[&str]| unsafe { run(context, command, arguments) };
+    if !run(c"CONFIG", &["GET", "io-threads"])?.ends_with("\n1\r\n") {
+        return Err(c"it is not safe with io-threads above 1; restart instead");
+    }
     let users = run(c"ACL", &["LIST"])?.to_ascii_lowercase();
     if users.split_whitespace().any(names_our_command) {
         return Err(c"an ACL rule names one of its commands; remove the rule first");
@@ -76,7 +80,7 @@ fn field<'a>(client: &'a str, name: &str) -> &'a str {
 /// # Safety
 /// `context` is valid.
 unsafe fn run(context: *mut RedisModuleCtx, command: &CStr, arguments: &[&str]) -> Result<String> {
-    const MISSING: &CStr = c"it needs the commands ACL and CLIENT to do so safely; restart instead";
+    const MISSING: &CStr = c"it needs the commands ACL, CLIENT and CONFIG; restart instead";
     // SAFETY: `v` takes an array of strings and its length. The strings live until the call has
     // returned, and the reply until its text is copied.
     let text = unsafe {

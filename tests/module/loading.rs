@@ -64,6 +64,7 @@ fn a_second_load_is_refused_and_leaves_the_first_working() {
 #[test]
 fn the_server_shuts_down_cleanly() {
     let mut server = Server::start();
-    server.client().pipeline::<Value>(ONE_OF_TWO);
+    let mut still_connected = server.client();
+    still_connected.pipeline::<Value>(ONE_OF_TWO);
     assert!(server.shut_down().success());
 }

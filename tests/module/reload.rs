@@ -148,12 +148,17 @@ fn a_paused_call_never_runs_as_another_command() {
 }
 
 #[test]
-fn the_module_stays_if_it_cannot_close_connections() {
-    let server = Server::with("rename-command CLIENT \"\"");
-    let mut client = server.client();
-    assert!(client.error("MODULE UNLOAD rl").starts_with("ERR"));
-    assert!(server.log().contains("rl cannot unload: it needs"));
-    assert_eq!(client.int("RL.FIXED k 3600"), 1);
+fn the_module_stays_where_it_cannot_see_what_refers_to_it() {
+    for (config, cause) in [
+        ("rename-command CLIENT other", "it needs the commands"),
+        ("io-threads 2", "it is not safe with io-threads"),
+    ] {
+        let server = Server::with(config);
+        let mut client = server.client();
+        assert!(client.error("MODULE UNLOAD rl").starts_with("ERR"));
+        assert!(server.log().contains(&format!("rl cannot unload: {cause}")));
+        assert_eq!(client.int("RL.FIXED k 3600"), 1);
+    }
 }
 
 #[test]
