@@ -9,12 +9,13 @@ shift
 scripts/need.sh cc g++
 cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
 
-for target in ${*:-$(cargo fuzz list)}; do
+[ $# -gt 0 ] || set -- arguments list bucket counter
+for target; do
     corpus=fuzz/corpus/$target
     mkdir -p "$corpus"
     [ ! -d "fuzz/seeds/$target" ] || cp "fuzz/seeds/$target"/* "$corpus"
-    # The code has no `unsafe`, so overflow checks and assertions find what a sanitizer would
-    # slow down, and stable Rust will do.
+    # The code under test has no `unsafe`, so overflow checks and assertions do for a sanitizer,
+    # which would need nightly Rust.
     nice -n 19 cargo fuzz run --release --debug-assertions --sanitizer none "$target" -- \
         -max_total_time="$seconds" -max_len=2048 -timeout=60 -verbosity=0 -print_final_stats=1
 done

@@ -1,0 +1,36 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  make:
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test, lint-all, test-all, test-valgrind, test-dist]
+    name: make ${{ matrix.target }}
+    runs-on: ubuntu-24.04
+    # Debian 12 has Redis 7.0, and sets the glibc that the release needs.
+    container: rust:1.95-bookworm
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      # The checkout belongs to another user than the container's, which git would refuse.
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2
+        if: endsWith(matrix.target, '-all')
+        with:
+          init-shell: none
+      - run: make ${{ matrix.target }}
+      - uses: actions/upload-artifact@v4
+        if: matrix.target == 'test-dist'
+        with:
+          name: rl
+          path: dist/

@@ -1,0 +1,12 @@
+# The official Redis image with rl loaded. docs/operations.md says how to run it.
+
+# Version 8 or later, on Debian: those images load every module in /usr/local/lib/redis/modules.
+ARG REDIS_VERSION=8.8
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /rl
+COPY . .
+RUN make build
+
+FROM redis:${REDIS_VERSION}
+COPY --from=build /rl/librl.so /usr/local/lib/redis/modules/librl.so

@@ -1,0 +1,52 @@
+#!/bin/sh
+# Usage: test-dist.sh
+# Tries the archive in dist/ as someone who downloaded it would, then `make install`.
+set -eu
+cd "$(dirname "$0")/.."
+checkout=$PWD
+scratch=$(mktemp -d)
+server=''
+trap '[ -z "$server" ] || kill "$server"; rm -rf "$scratch"' EXIT
+
+fail() {
+    echo "FAILED: $1" >&2
+    exit 1
+}
+
+# Starts a server with the given arguments, and checks that it limits.
+try_server() {
+    "${RL_SERVER:-redis-server}" "$@" --port 0 --unixsocket "$scratch/socket" >"$scratch/log" &
+    server=$!
+    tries=600
+    until [ "$(redis-cli -s "$scratch/socket" PING 2>&1)" = PONG ]; do
+        tries=$((tries - 1))
+        [ "$tries" -gt 0 ] || fail "the server did not start: $(cat "$scratch/log")"
+        sleep 0.1
+    done
+    replies=$(redis-cli -s "$scratch/socket" --csv -r 2 RL.FIXED k 60 NOW 1 LIMIT 1 | xargs)
+    [ "$replies" = '1,0,0,60000 0,0,60000,60000' ] || fail "the module replied $replies"
+    kill "$server"
+    wait "$server"
+    server=''
+}
+
+cp dist/* "$scratch"
+cd "$scratch"
+sha256sum --check ./*.sha256
+tar -xzf ./*.tar.gz
+cd rl-*/
+for file in LICENSE-APACHE LICENSE-MIT THIRD-PARTY-LICENSES; do
+    [ -s "$file" ] || fail "the archive lacks $file"
+done
+try_server redis.conf.example
+
+glibc=$(objdump -p librl.so | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort -V | tail -n 1)
+grep -qF "glibc $glibc or later" docs/operations.md ||
+    fail "this build needs glibc $glibc, which is not what docs/operations.md states"
+
+make -s -C "$checkout" install DESTDIR="$scratch/staged root" PREFIX=/opt/rl >/dev/null
+installed="$scratch/staged root/opt/rl/lib/redis/modules/librl.so"
+[ "$(find "$scratch/staged root" -type f)" = "$installed" ] || fail "make install strayed"
+try_server --save '' --loadmodule "$installed"
+
+echo "The archive and the installed library both work, and need glibc $glibc."
