@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use std::time::{Duration, Instant};
 
@@ -45,6 +45,7 @@ pub(super) enum Routing {
 pub(super) struct Node {
     jobs: mpsc::UnboundedSender<Job>,
     task: AbortHandle,
+    told_of_panic: Once,
 }
 
 impl Node {
@@ -67,7 +68,11 @@ impl Node {
             health,
         };
         let task = runtime.spawn(worker.run(dialer)).abort_handle();
-        Ok(Self { jobs, task })
+        Ok(Self {
+            jobs,
+            task,
+            told_of_panic: Once::new(),
+        })
     }
 
     pub async fn send(&self, cmd: Cmd, routing: Routing) -> RedisResult<Value> {
@@ -77,9 +82,12 @@ impl Node {
             routing,
             reply,
         });
-        replied
-            .await
-            .unwrap_or_else(|_| Err(io::Error::other("the limiter's thread has stopped").into()))
+        replied.await.unwrap_or_else(|_| {
+            // Only a panic ends the task, such as that of a TLS library which was not set up.
+            let cause = "rate limiting is down for good: its connection has panicked";
+            self.told_of_panic.call_once(|| tracing::error!("{cause}"));
+            Err(io::Error::other(cause).into())
+        })
     }
 }
 

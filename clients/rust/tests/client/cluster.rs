@@ -134,11 +134,15 @@ async fn a_denial_in_one_slot_refunds_the_earlier_and_skips_the_later() {
     assert_eq!(cluster.nodes[0].calls("rl.all"), 2);
     assert_eq!(cluster.nodes[2].calls("rl.fixed"), 1);
 
+    let assert_charged_once = async || {
+        for (id, rate) in rules {
+            let left = limiter.peek(&ids[id], &only(rule(rate))).await.remaining();
+            assert_eq!(left, Some(rule(rate).rate().limit() - 1), "{rate}");
+        }
+    };
+    assert_charged_once().await;
     limiter.refund(&denied).await.unwrap();
-    for (id, rate) in rules {
-        let left = limiter.peek(&ids[id], &only(rule(rate))).await.remaining();
-        assert_eq!(left, Some(rule(rate).rate().limit() - 1), "{rate}");
-    }
+    assert_charged_once().await;
 }
 
 #[tokio::test]
