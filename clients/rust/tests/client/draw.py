@@ -8,4 +8,5 @@ url, identity, rate, algorithm = sys.argv[1:]
 limiter = Limiter.from_url(url, deadline=60, on_error="deny")
 rule = Rule(rate, algorithm=algorithm, name="a:b")
 for line in sys.stdin:
-    print(sum(limiter.hit(identity, rule).allowed for _ in range(int(line))), flush=True)
+    allowed = sum(limiter.hit(identity, rule).allowed for _ in range(int(line)))
+    print(allowed, flush=True)
