@@ -72,11 +72,16 @@ fn span(text: &[u8], least: f64) -> Option<f64> {
 
 #[inline]
 fn real(text: &[u8]) -> Option<f64> {
-    match plain_count(text) {
-        Some(whole) => Some(whole as i64 as f64),
-        None if text.len() > MAX_TEXT => None,
-        None => fast_float2::parse(text).ok(),
+    // Nearly every window is a short whole number.
+    if text.len() <= 8
+        && let Some(whole) = plain_count(text)
+    {
+        return Some(whole as i64 as f64);
     }
+    if text.len() > MAX_TEXT {
+        return None;
+    }
+    fast_float2::parse(text).ok()
 }
 
 #[cold]

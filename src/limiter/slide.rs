@@ -26,7 +26,7 @@ struct Slide {
 /// In doubles and in this order of operations, to give the very replies of the Lua script.
 fn count(rule: &Rule, state: &State) -> Result<(u64, Write)> {
     let mut slide = Slide::read(rule, state)?;
-    let write = slide.charge(1)?;
+    let write = slide.current.add(1)?;
     let window = rule.window as f64 / 1000.0;
     let fraction = ((rule.now_seconds - rule.idx as f64 * window) / window).clamp(0.0, 1.0);
     let estimate = slide.previous as f64 * (1.0 - fraction) + slide.current.count as f64;
@@ -89,6 +89,7 @@ impl Meter for Slide {
 
     #[inline]
     fn charge(&mut self, cost: u64) -> Result<Write> {
+        meter::add_use(self.current.count + self.carried(), cost)?;
         self.current.add(cost)
     }
 

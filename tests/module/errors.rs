@@ -197,6 +197,7 @@ fn an_error_in_the_last_rule_undoes_charges_bans_and_repairs() {
     let calls = [
         (format!("{first} AND top QUOTA 60 LIMIT 5 FORCE"), "2^53"),
         ("RL.SLIDE top p 60 0 0".into(), "2^53"),
+        ("RL.SLIDE k top 60 0 0 LIMIT 5 FORCE".into(), "2^53"),
     ];
     refuses(&mut client, "ERR ", &calls);
     assert_eq!(client.int("PTTL lasting"), -1);

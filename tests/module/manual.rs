@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use crate::support::Server;
 
-/// Runs each `console` block of the page on an empty server, and returns the number of commands.
+/// Runs the page's `console` blocks in order on one server, and returns the number of commands.
 fn run_examples(page: &str) -> usize {
     let text = fs::read_to_string(format!("{}/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let mut commands = 0;
+    let (server, started) = (Server::start(), Instant::now());
     for block in text.split("```console\n").skip(1) {
-        let (server, started) = (Server::start(), Instant::now());
         let lines: Vec<_> = block.lines().take_while(|&line| line != "```").collect();
         for example in lines.chunks(2) {
             let command = example[0].strip_prefix("> ").unwrap();
