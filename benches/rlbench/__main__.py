@@ -78,6 +78,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir()
+    # Every server of the run loads the same build, even if `make` replaces it meanwhile.
+    run.module = Path(shutil.copy(run.module, OUT))
 
     tables = {"machine": machine.describe(run)}
     print(tables["machine"], flush=True)

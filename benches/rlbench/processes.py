@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,10 +61,13 @@ def serving(
             deadline = time.monotonic() + PATIENCE_SECONDS
             while not _listens(port):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise BenchError(f"{command[0]} did not start:\n{log.read()}")
+                    raise BenchError(f"{command[0]} did not start")
                 time.sleep(0.02)
             yield process.pid
+        except Exception:
+            log.seek(0)
+            print(f"{command[0]}, exit code {process.poll()}:\n{log.read()}", file=sys.stderr)
+            raise
         finally:
             process.kill()
             process.wait()
