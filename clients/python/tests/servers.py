@@ -183,7 +183,7 @@ class Sentinel(Process):
         config.write_text(
             f"bind {HOST}\nport {self.port}\n"
             f"sentinel monitor main {HOST} {master.port} 1\n"
-            "sentinel down-after-milliseconds main 1000\n"
+            "sentinel down-after-milliseconds main 60000\n"
             "sentinel failover-timeout main 3000\n"
         )
         self.launch([SERVER, config, "--sentinel"])
@@ -210,10 +210,11 @@ class Web(Process):
 
 
 class Relay:
-    """Stands between a limiter and Redis, and can delay or lose replies."""
+    """Stands between a limiter and Redis, and can hold back or lose replies."""
 
     def __init__(self, target):
-        self.delay = 0
+        self.replies_flow = threading.Event()
+        self.replies_flow.set()
         self.cut_at_next_reply = False
         self._target = (HOST, target.port)
         self._listener = socket.create_server((HOST, 0))
@@ -230,7 +231,7 @@ class Relay:
                     threading.Thread(target=self._copy, args=route, daemon=True).start()
 
     def _passes_reply(self):
-        time.sleep(self.delay)
+        self.replies_flow.wait()
         cut, self.cut_at_next_reply = self.cut_at_next_reply, False
         return not cut
 
@@ -247,5 +248,6 @@ class Relay:
         return self
 
     def __exit__(self, *exception):
+        self.replies_flow.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()

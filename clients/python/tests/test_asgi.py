@@ -3,11 +3,13 @@
 import asyncio
 import time
 from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 from starlette.applications import Starlette
 from starlette.authentication import SimpleUser, UnauthenticatedUser
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 from web import CLIENT, get, hello, statuses
@@ -138,6 +140,7 @@ async def test_missing_identity(limited, missing, expected):
         ({"user": UnauthenticatedUser()}, f"no-user:{CLIENT}"),
         ({"state": {"user": SimpleNamespace(id=0)}}, "user:0"),
         ({"state": {"user": {"id": 7}}}, "user:7"),
+        ({"state": {"user": UUID(int=7)}}, f"user:{UUID(int=7)}"),
         ({}, f"no-user:{CLIENT}"),
     ],
 )
@@ -168,7 +171,7 @@ async def test_tiers_and_costs_from_callbacks(limited):
     pro = await get(app, "/?team=b&pages=20", headers={"x-plan": "pro"})
     assert [r.headers["x-ratelimit-remaining"] for r in (free, pro)] == ["3", "30"]
     assert (await get(app, f"/?team=a&pages={10**30}")).status_code == 429
-    assert (await get(app, "/?team=a&pages=-5")).status_code == 500
+    assert (await get(app, "/?team=a&pages=-5")).status_code == 429
     assert (await get(app, "/?team=a")).headers["x-ratelimit-remaining"] == "2"
 
 
@@ -193,11 +196,16 @@ async def test_shadow_rule_is_invisible(limited):
     assert "x-ratelimit-limit" not in response.headers
 
 
-async def test_nested_middlewares_keep_their_own_counts(limited):
-    app = limited("9/hour", app=limited("3/hour"))
+async def test_nested_middlewares_show_the_tightest_rule(limited):
+    app = limited("9/day", app=limited("3/hour"))
     responses = [await get(app) for _ in range(4)]
     assert [response.status_code for response in responses] == [200, 200, 200, 429]
     assert responses[0].headers.get_list("x-ratelimit-remaining") == ["2"]
+
+
+async def test_key_that_only_a_request_reveals_as_shared_is_charged_once(limited):
+    app = limited("3/hour", Rule("9/hour", key=lambda request: request.client.identity))
+    assert await statuses(app, 4) == [200, 200, 200, 429]
 
 
 async def test_handler_can_refund(async_limiter):
@@ -210,13 +218,40 @@ async def test_handler_can_refund(async_limiter):
     assert "x-ratelimit-limit" in (await get(app, "/absent")).headers
 
 
-async def test_own_error_page_is_kept(async_limiter):
-    app = Starlette(
-        routes=[Route("/", lambda request: 1 / 0)],
-        middleware=[Middleware(RateLimitMiddleware, limiter=async_limiter, rules=["1/hour"])],
-        exception_handlers={500: lambda request, error: JSONResponse("sorry", 500)},
-    )
-    assert (await get(app)).json() == "sorry"
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({}, "Internal Server Error"),
+        ({"debug": True}, "ZeroDivisionError"),
+        ({"exception_handlers": {500: lambda *_: JSONResponse("sorry", 500)}}, "sorry"),
+    ],
+)
+async def test_every_error_page_has_the_headers(async_limiter, options, text):
+    app = Starlette(routes=[Route("/", lambda request: 1 / 0)], **options)
+    app.add_middleware(RateLimitMiddleware, limiter=async_limiter, rules=["2/hour"])
+    app.add_middleware(CORSMiddleware)
+    response = await get(app)
+    assert (response.status_code, response.headers["x-ratelimit-remaining"]) == (500, "1")
+    assert text in response.text
+
+
+async def test_callback_can_use_a_starlette_request(async_limiter, server):
+    def key(request):
+        return f"{request.client.host}{request.url.path}{request.cookies['a']}"
+
+    app = Starlette()
+    app.add_middleware(RateLimitMiddleware, limiter=async_limiter, rules=Rule("1/hour", key=key))
+    await get(app, headers={"Cookie": "a=b"})
+    assert server.stored_keys() == [f"rl:{{id:{CLIENT}/b}}:log:3600000"]
+
+
+@pytest.mark.parametrize(
+    ("own_end", "status"),
+    [(("192.0.2.80", 80), 429), (("127.0.0.1", 80), 200), (("/run/app", None), 200), (None, 200)],
+)
+async def test_client_that_reset_its_connection_is_no_unix_socket(limited, own_end, status):
+    app = with_scope(limited("0/hour", allow="10.0.0.1"), client=None, server=own_end)
+    assert (await get(app, headers={"X-Forwarded-For": "10.0.0.1"})).status_code == status
 
 
 async def test_websocket_is_closed_where_it_cannot_be_answered(limited):

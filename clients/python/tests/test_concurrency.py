@@ -28,7 +28,8 @@ def test_threads_refund_once(limiter):
     assert limiter.peek("u", "100/hour").remaining == 50
 
 
-async def test_one_loop_turn_is_one_pipeline(async_limiter, server):
+async def test_one_loop_turn_is_one_pipeline(own_server):
+    server, async_limiter = own_server, AsyncLimiter.from_url(own_server.url, deadline=PATIENT)
     await async_limiter.hit("warm", "1/hour")
     before = server.client.info("stats")["total_reads_processed"]
     decisions = await asyncio.gather(*(async_limiter.hit("u", "5/hour") for _ in range(50)))
@@ -70,12 +71,13 @@ async def test_connection_closed_while_the_loop_was_blocked(own_server):
 async def test_cancelled_hit_keeps_its_reply_to_itself(server):
     with Relay(server) as relay:
         async with AsyncLimiter.from_url(relay.url, deadline=PATIENT) as limiter:
-            relay.delay = 0.3
+            relay.replies_flow.clear()
             hits = [asyncio.create_task(limiter.hit(n, f"{n}/hour")) for n in range(1, 41)]
             while not server.stored_keys():
                 await asyncio.sleep(0.001)
             for hit in hits[::2]:
                 hit.cancel()
+            relay.replies_flow.set()
             later = await limiter.hit("later", "500/hour")
             assert later.remaining == 499
             assert [(await hit).remaining for hit in hits[1::2]] == list(range(1, 40, 2))
@@ -92,6 +94,19 @@ def test_one_limiter_on_successive_loops(own_server):
     limiter = AsyncLimiter.from_url(own_server.url, deadline=PATIENT)
     assert [asyncio.run(limiter.hit("u", "9/hour")).remaining for _ in range(3)] == [8, 7, 6]
     eventually(lambda: len(own_server.client.client_list()) == 1)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("new_loop", [asyncio.new_event_loop, uvloop.new_event_loop])
+def test_loops_closed_without_cancelling_leave_no_connections(own_server, caplog, new_loop):
+    limiter = AsyncLimiter.from_url(own_server.url, deadline=PATIENT)
+    for _ in range(5):
+        loop = new_loop()
+        assert loop.run_until_complete(limiter.hit("u", "9/hour"))
+        loop.close()
+    gc.collect()
+    eventually(lambda: len(own_server.client.client_list()) <= 2)
+    assert not caplog.records
 
 
 async def test_dropped_limiter_closes_its_connection(own_server):

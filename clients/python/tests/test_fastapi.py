@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from web import CLIENT, get, statuses
 
 from redis_rl import Decision, Identity, Rule, by_user, envelope_refusal
-from redis_rl.asgi import RateLimitHeadersMiddleware, RateLimitMiddleware
+from redis_rl.asgi import RateLimitMiddleware
 from redis_rl.fastapi import RateLimit, RateLimitExceeded
 
 
@@ -70,8 +70,8 @@ async def test_group_shares_a_quota(async_limiter):
     assert (await get(app_with(limit, path="/b"), "/b")).status_code == 429
 
 
-async def test_two_limits_on_a_route_keep_their_own_counts(async_limiter):
-    app = app_with(RateLimit(async_limiter, "3/hour"), RateLimit(async_limiter, "9/hour"))
+async def test_two_limits_on_a_route(async_limiter):
+    app = app_with(RateLimit(async_limiter, "3/hour"), RateLimit(async_limiter, "9/day"))
     assert (await get(app)).headers.get_list("x-ratelimit-limit") == ["3"]
     assert await statuses(app, 3) == [200, 200, 429]
 
@@ -82,22 +82,45 @@ async def test_user_from_a_path_parameter(async_limiter, server):
     assert server.stored_keys() == ["rl:{user:ann}:log:3600000:route=GET/{name}"]
 
 
-async def test_http_exception_has_the_headers(async_limiter):
-    async def absent():
-        raise HTTPException(404, headers={"X-Own": "kept"})
-
-    response = await get(app_with(RateLimit(async_limiter, "2/hour"), endpoint=absent))
-    assert (response.headers["x-ratelimit-remaining"], response.headers["x-own"]) == ("1", "kept")
+async def absent():
+    raise HTTPException(404)
 
 
-async def test_returned_response_has_the_headers(async_limiter):
-    async def stream():
-        return StreamingResponse(iter([b"a", b"b"]))
+async def stream():
+    return StreamingResponse(iter([b"a", b"b"]))
 
-    app = app_with(RateLimit(async_limiter, "2/hour"), endpoint=stream)
-    app.add_middleware(RateLimitHeadersMiddleware)
-    response = await get(app)
-    assert (response.text, response.headers["x-ratelimit-remaining"]) == ("ab", "1")
+
+async def needs_a_number(number: int):
+    return number
+
+
+async def crash():
+    raise RuntimeError("a bug in the handler")
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "status"), [(absent, 404), (stream, 200), (needs_a_number, 422), (crash, 500)]
+)
+async def test_every_response_has_the_headers(async_limiter, endpoint, status):
+    response = await get(app_with(RateLimit(async_limiter, "2/hour"), endpoint=endpoint))
+    assert (response.status_code, response.headers["x-ratelimit-remaining"]) == (status, "1")
+
+
+async def test_frontend_files_share_a_quota(async_limiter, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.js").touch()
+    app = FastAPI(dependencies=[Depends(RateLimit(async_limiter, "1/hour"))])
+    app.frontend("/ui", directory=tmp_path)
+    assert [(await get(app, f"/ui/{name}.js")).status_code for name in "ab"] == [200, 429]
+
+
+async def test_refund_where_no_rule_applied(async_limiter):
+    limit = RateLimit(async_limiter, "0/hour", allow=CLIENT)
+
+    async def login(attempt: Annotated[Decision, Depends(limit)]):
+        return await async_limiter.refund(attempt), await async_limiter.settle(attempt, 1)
+
+    assert (await get(app_with(endpoint=login))).json() == [False, False]
 
 
 async def test_shares_the_address_and_the_headers_with_the_middleware(async_limiter):

@@ -1,12 +1,13 @@
 """The verbs, on both limiters."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import pytest
 from prometheus_client import CollectorRegistry
 from redis.crc import key_slot
-from servers import HOST, Redis
+from servers import HOST, Redis, eventually
 
 from redis_rl import Identity, NeverFitsError, Rule, WaitTimeoutError
 from redis_rl.prometheus import PrometheusMetrics
@@ -76,6 +77,13 @@ def test_settle(limiter, algorithm, true_cost, remaining):
     assert [v.remaining for v in limiter.peek("team", calls, tokens).verdicts] == [4, remaining]
 
 
+def test_cost_as_a_keyword_of_settle(limiter):
+    assert limiter.settle(limiter.hit("u", "10/hour"), cost=4)
+    rules = "10/hour", Rule("10/day", name="cost")
+    assert limiter.settle(limiter.hit("u", *rules), cost=3)
+    assert [verdict.remaining for verdict in limiter.peek("u", *rules).verdicts] == [5, 7]
+
+
 def test_bad_settlement_can_be_tried_again(limiter):
     decision = limiter.hit("u", "10/hour", cost=5)
     with pytest.raises(ValueError, match="no rule has that name"):
@@ -139,7 +147,13 @@ def test_quota_ends_with_its_period(limiter):
     after = datetime.fromtimestamp(monthly.decided_at + monthly.reset_after + 30, timezone.utc)
     assert (after.day, after.hour) == (1, 0)
     with pytest.raises(ValueError, match="within the next 366 days"):
-        limiter.hit("u", Rule("9/month", algorithm="quota", period_end=time.time() - 60))
+        limiter.hit("u", Rule("9/month", algorithm="quota", period_end=end + timedelta(days=367)))
+
+
+def test_windows_follow_a_period_end_that_has_passed(limiter):
+    rule = Rule("1/day", algorithm="quota", period_end=time.time() - 25 * 3600)
+    assert limiter.hit("u", rule)
+    assert limiter.hit("u", rule).retry_after == pytest.approx(23 * 3600, abs=60)
 
 
 def test_ban_outlasts_a_refund_until_reset(limiter):
@@ -197,10 +211,21 @@ def test_wait(limiter):
         assert limiter.wait("u", "1/100ms", timeout=30)
     assert time.monotonic() - started >= 0.19
     limiter.hit("u", "1/hour")
+    started = time.monotonic()
     with pytest.raises(WaitTimeoutError, match="1/hour"):
-        limiter.wait("u", "1/hour", timeout=30)
+        limiter.wait("u", "1/hour", timeout=0.2)
+    assert time.monotonic() - started >= 0.2
     with pytest.raises(NeverFitsError):
         limiter.wait("u", "1/hour", cost=2)
+
+
+def test_wait_takes_room_that_a_refund_makes(limiter, server):
+    held = limiter.hit("u", "1/hour")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(limiter.wait, "u", "1/hour", timeout=60)
+        eventually(lambda: server.calls("rl.fixed") >= 2)
+        limiter.refund(held)
+        assert waiting.result()
 
 
 @pytest.mark.parametrize("protocol", [2, 3])

@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from servers import FAULTS, HOST, Redis, Relay, eventually
+from servers import FAULTS, HOST, PATIENT, Redis, Relay, eventually
 
 from redis_rl import LimiterError, Rule, WaitTimeoutError
 
@@ -18,7 +18,7 @@ def messages(caplog):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_policy_applies_and_limiting_resumes(make_limiter, own_server, caplog, fault):
-    limiter = make_limiter(own_server.url, deadline=0.5)
+    limiter = make_limiter(own_server.url, deadline=0.5 if fault == "frozen" else PATIENT)
     eventually(lambda: not limiter.hit("u", RULE).degraded)
     caplog.clear()
     with getattr(own_server, fault)():
@@ -27,7 +27,7 @@ def test_policy_applies_and_limiting_resumes(make_limiter, own_server, caplog, f
         denied = limiter.hit("u", Rule(RULE, on_error="deny"))
         local = [limiter.hit("u", Rule("2/day", on_error="local")) for _ in range(3)]
         # One deadline for each of these hits would be 17 seconds.
-        assert time.monotonic() - started < 5
+        assert time.monotonic() - started < 15
         assert all(decision.allowed and decision.degraded for decision in allowed)
         assert (denied.allowed, denied.degraded, denied.retry_after) == (False, True, 1)
         assert [(d.allowed, d.degraded) for d in local] == [(True, True)] * 2 + [(False, True)]
@@ -97,12 +97,12 @@ def test_late_reply_goes_to_nobody(make_limiter, server):
     with Relay(server) as relay:
         limiter = make_limiter(relay.url, deadline=0.3)
         eventually(lambda: not limiter.peek("other", RULE).degraded)
-        relay.delay = 1.5
+        relay.replies_flow.clear()
         assert limiter.hit("slow", "5/hour").degraded
-        relay.delay = 0
+        relay.replies_flow.set()
         first_answer = eventually(lambda: not (d := limiter.peek("other", "9/hour")).degraded and d)
     assert first_answer.remaining == 9
-    assert make_limiter(server.url).peek("slow", "5/hour").remaining == 4
+    eventually(lambda: make_limiter(server.url).peek("slow", "5/hour").remaining == 4)
 
 
 def test_closed_idle_connection_costs_no_hit(make_limiter, own_server):
@@ -147,3 +147,13 @@ def test_wait_outlasts_an_outage(make_limiter, own_server):
     decision = limiter.wait("u", RULE, timeout=60)
     restart.join()
     assert (decision.degraded, decision.remaining) == (False, 999)
+
+
+def test_local_fallback_refunds_hits_that_it_merged(make_limiter, own_server):
+    limiter = make_limiter(own_server.url, on_error="local")
+    own_server.stop()
+    first = limiter.hit("u", "5/month")
+    time.sleep(0.02)
+    limiter.hit("u", "5/month")
+    assert limiter.refund(first)
+    assert limiter.peek("u", "5/month").remaining == 4

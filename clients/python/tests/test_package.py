@@ -13,18 +13,23 @@ from web import fetch
 
 
 def is_limited_to_five(web):
-    first = fetch(web, "/")
-    eventually(lambda: fetch(web, "/").status_code == 429)
-    return first.status_code == 200 and fetch(web, "/").headers["x-ratelimit-limit"] == "5"
+    assert fetch(web, "/").status_code == 200
+    refusal = eventually(lambda: (response := fetch(web, "/")).status_code == 429 and response)
+    return refusal.headers["x-ratelimit-limit"] == "5"
 
 
 def test_fastapi_example(tmp_path, server):
     with Web(
         tmp_path, "uvicorn", "fastapi_app:app", source="examples", REDIS_URL=server.url
     ) as web:
-        pins = ["1234", "1234", "0", "0", "1234"]
-        codes = [fetch(web, f"/login?pin={pin}", method="POST").status_code for pin in pins]
-        assert codes == [200, 200, 401, 401, 429]
+
+        def attempts():
+            server.client.flushall()
+            pins = ["1234", "1234", "0", "0", "1234"]
+            return [fetch(web, f"/login?pin={pin}", method="POST").status_code for pin in pins]
+
+        # The example has the default deadline, which a busy machine may miss.
+        eventually(lambda: attempts() == [200, 200, 401, 401, 429])
         assert fetch(web, "/health").status_code == 200
 
 

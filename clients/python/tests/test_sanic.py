@@ -39,10 +39,10 @@ async def storage(request, server):
     await storage.aclose()
 
 
-async def passes(app, times=1, headers=(), peer=CLIENT, user=None):
+async def passes(app, times=1, headers=(), peer=CLIENT, user=None, own_end=None):
     def request():
         made = Request(b"/", Header(headers), "1.1", "GET", None, app)
-        made.conn_info = SimpleNamespace(client_ip=peer)
+        made.conn_info = SimpleNamespace(client_ip=peer, sockname=own_end)
         made.ctx.user = user
         return made
 
@@ -107,6 +107,13 @@ async def test_proxy_settings(app, config, header):
     values = ["2001:db8::1", "2001:db8::2", f"{CLIENT}:1", f"{CLIENT}:2", "junk", "more-junk"]
     results = [await passes(app, 1, {header: value}, "10.0.0.5") for value in values]
     assert results == [1, 0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(("own_end", "quotas"), [(("192.0.2.80", 80), 1), ("/run/app", 2)])
+async def test_client_that_reset_its_connection_is_no_unix_socket(app, own_end, quotas):
+    app.config.REQUEST_LIMITERS = [IPRateLimit(1, 60, MemoryStorage())]
+    forged = [{"X-Forwarded-For": f"198.51.100.{n}"} for n in (1, 2)]
+    assert sum([await passes(app, 1, h, peer="", own_end=own_end) for h in forged]) == quotas
 
 
 async def test_subclass_stops_the_list_at_its_refusal(app, storage):

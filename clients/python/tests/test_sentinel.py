@@ -39,6 +39,8 @@ def test_counts_hold_and_the_client_follows(make_limiter, group, failover):
     if failover == "crash":
         group.master.stop()
         assert limiter.hit("u", RULE).degraded
+        # Only now, or a busy machine could set off a failover of its own.
+        group.sentinel.client.sentinel_set("main", "down-after-milliseconds", 1000)
     else:
         eventually(lambda: group.sentinel.client.execute_command("SENTINEL", "FAILOVER", "main"))
     eventually(lambda: limiter.peek("u", RULE).allowed and group.replica.calls("rl.fixed"), 90)

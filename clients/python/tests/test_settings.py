@@ -1,5 +1,6 @@
 """Bad settings fail at once and name the cause. Untidy ones work."""
 
+import asyncio
 from datetime import datetime, timedelta
 
 import pytest
@@ -53,6 +54,7 @@ def test_untidy_rule():
         (URL, {"on_error": "ignore"}, "on_error must be"),
         (URL, {"prefix": "{app}:"}, "prefix must be text without braces"),
         (URL, {"on_decision": "metrics"}, "on_decision must be"),
+        (URL, {"on_decision": asyncio.sleep}, "on_decision must be a plain function"),
         ("localhost:6379", {}, "redis://"),
         (URL + "?pasword=x", {}, "pasword"),
     ],

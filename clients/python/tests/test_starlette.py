@@ -5,7 +5,7 @@ import time
 import pytest
 import redis.asyncio
 from fastapi import FastAPI
-from servers import PATIENT
+from servers import PATIENT, eventually
 from web import CLIENT, get
 
 from redis_rl import LimiterError
@@ -51,6 +51,13 @@ async def test_envelope_states_the_true_wait(build, server):
     message = f"请求过于频繁，请 {wait} 秒后再试"
     assert response.json() == {"code": 1, "data": None, "msg": message, "ok": False}
     assert server.client.get(f"shop:{CLIENT}:{index}") == b"1"
+
+
+async def test_crash_has_the_headers(build):
+    app = build()
+    app.add_api_route("/crash", lambda: 1 / 0)
+    response = await get(app, "/crash")
+    assert (response.status_code, response.headers["x-ratelimit-remaining"]) == (500, "0")
 
 
 async def test_counters_of_the_script_carry_over(build, server):
@@ -114,3 +121,12 @@ async def test_sliding_window_incr(build, server):
     assert [await sliding_window_incr(*arguments) for _ in range(2)] == [8, 9]
     with pytest.raises(LimiterError, match="window"):
         await sliding_window_incr(client, "current", "previous", 0, 1, 1)
+
+
+async def test_clients_around_one_pool_share_a_connection(own_server, monkeypatch):
+    monkeypatch.setenv("RATE_LIMIT_DEADLINE_SECONDS", str(PATIENT))
+    pool = redis.asyncio.ConnectionPool.from_url(own_server.url)
+    clients = [redis.asyncio.Redis(connection_pool=pool) for _ in range(5)]
+    for client in clients:
+        await sliding_window_incr(client, "current", "previous", 60, 1, 60)
+    eventually(lambda: len(own_server.client.client_list()) == 2)

@@ -51,6 +51,11 @@ class Client(NamedTuple):
     identity: Identity
     is_proxy: bool
 
+    @property
+    def host(self) -> str:
+        """Starlette's name for it, which key callbacks often use."""
+        return self.address
+
 
 _UNKNOWN = Client(None, "unknown", Identity("ip", "unknown"), is_proxy=False)
 _UNIX_SOCKET = _UNKNOWN._replace(is_proxy=True)
@@ -77,9 +82,11 @@ class AddressResolver:
         """One address, with or without brackets and a port."""
         return self._parse(entry) if len(entry) <= _MAX_ENTRY_LENGTH else None
 
-    def resolve(self, peer: str | None, forwarded_for: Sequence[str]) -> Client:
-        """`peer` is empty on a Unix socket. `forwarded_for` has the header's lines."""
-        client = (self.parse(peer) or _UNKNOWN) if peer else _UNIX_SOCKET
+    def resolve(
+        self, peer: str | None, forwarded_for: Sequence[str], server: object = None
+    ) -> Client:
+        """`forwarded_for` has the header's lines, and `server` is this end of the socket."""
+        client = (self.parse(peer) or _UNKNOWN) if peer else self._nameless_peer(server)
         if not forwarded_for:
             return client
         entries = [entry for part in ",".join(forwarded_for).split(",") if (entry := part.strip())]
@@ -97,6 +104,11 @@ class AddressResolver:
             if not hop.is_proxy:
                 break
         return client
+
+    def _nameless_peer(self, server: object) -> Client:
+        """A Unix socket has no peer address, but nor has a TCP client that resets in time."""
+        own = self.parse(str(server[0])) if isinstance(server, tuple | list) else None
+        return _UNKNOWN if own and own.ip and not own.ip.is_loopback else _UNIX_SOCKET
 
     def _parse_uncached(self, entry: str) -> Client | None:
         match = _WITH_PORT.fullmatch(entry)

@@ -3,10 +3,6 @@
 from time import time_ns
 
 from ._rule import Rule
-from ._settings import MAX_WINDOW_MS
-
-# A period may end between the application's reading of it and ours.
-_PERIOD_GRACE_MS = 1000
 
 
 class Check:
@@ -39,9 +35,7 @@ class Check:
             self.key = b"%b:%d" % (self.base, self.index)
             self.previous_key = b"%b:%d" % (self.base, self.index - 1)
             return
-        self.end_ms = rate.period_end_ms(now_ms) if end_ms is None else end_ms
-        if not -_PERIOD_GRACE_MS < self.end_ms - now_ms <= MAX_WINDOW_MS:
-            raise ValueError(f"period_end of {self.rule!r} must be within the next 366 days")
+        self.end_ms = rate.period_end_ms(now_ms, end_ms)
         self.key = b"%b:%d" % (self.base, self.end_ms)
 
     @property
@@ -50,7 +44,7 @@ class Check:
 
     @property
     def time_left_ms(self) -> int:
-        return self.end_ms - self.now_ms if self.end_ms > self.now_ms else _PERIOD_GRACE_MS
+        return self.end_ms - self.now_ms
 
     @property
     def ban_key(self) -> bytes:

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import iscoroutinefunction
 from time import monotonic
 from typing import Any, TypeAlias
 
@@ -25,6 +26,8 @@ DecisionCallback: TypeAlias = Callable[[Decision], object]
 
 _OUTAGE_RETRY_MS = 1000
 _OUTAGE_POLL = 0.1
+# A refund, a settlement or a reset can make room before the advertised wait is over.
+_LONGEST_POLL = 1.0
 
 
 def _costs(rules: Sequence[Rule], cost: Cost, defaults: Iterable[int]) -> list[int]:
@@ -59,8 +62,8 @@ class Engine:
         on_error: str,
         on_decision: DecisionCallback | None,
     ) -> None:
-        if on_decision is not None and not callable(on_decision):
-            raise TypeError(f"on_decision must be a function, not {on_decision!r}")
+        if iscoroutinefunction(on_decision) or not (on_decision is None or callable(on_decision)):
+            raise TypeError(f"on_decision must be a plain function, not {on_decision!r}")
         self.prefix = checked_prefix(prefix)
         self.on_error = _settings.choice("on_error", on_error, OUTAGE_POLICIES)
         self._router = router
@@ -108,13 +111,22 @@ class Engine:
     async def peek(self, checks: Sequence[Check]) -> Decision:
         return Decision(await self._judge(checks, PEEK))
 
-    async def refund(self, decision: Decision) -> bool:
+    async def refund(self, decision: Decision | None) -> bool:
         return await self.settle(decision, 0, {})
 
-    async def settle(self, decision: Decision, cost: Cost, named: Mapping[str, Count]) -> bool:
+    async def settle(
+        self, decision: Decision | None, cost: Cost, named: Mapping[str, Count]
+    ) -> bool:
+        if decision is None:
+            return False
+        verdicts = decision.verdicts
+        if isinstance(cost, int | float | str) and any(
+            verdict.rule.name == "cost" for verdict in verdicts
+        ):
+            named = {**named, "cost": cost}
+            cost = None
         if (cost is None) == (not named):
             raise ValueError("give the true cost either as one argument or by the names of rules")
-        verdicts = decision.verdicts
         true_costs = _costs(
             [verdict.rule for verdict in verdicts],
             named or cost,
@@ -147,12 +159,12 @@ class Engine:
             elif decision.allowed:
                 return decision
             else:
-                pause = decision.retry_after
-            if pause > left:
+                pause = min(decision.retry_after, _LONGEST_POLL)
+            if left <= 0:
                 cause = "Redis is unavailable" if unjudged else f"{decision.rule!r} has no room"
                 raise WaitTimeoutError(f"{cause} within {timeout} s")
             # Workers that were told the same wait should not all return at once.
-            jitter = random.uniform(0, min(pause / 10, 1) + 0.002)
+            jitter = random.uniform(0, pause / 10 + 0.002)
             await self._router().runtime.sleep(min(pause + jitter, left))
 
     async def execute(self, key: bytes, commands: Sequence[bytes]) -> list[Any]:

@@ -8,7 +8,7 @@ class LimiterError(RedisError):
 
 
 class WaitTimeoutError(TimeoutError):
-    """`wait` cannot be granted the hit within its timeout."""
+    """`wait` was not granted the hit within its timeout."""
 
 
 class NeverFitsError(ValueError):

@@ -27,7 +27,7 @@ class Tally:
         self.shown: list[Decision] = []
         """The decisions whose figures may go into headers."""
         self.wraps_response = False
-        """Whether a middleware will add those headers."""
+        """Whether some layer will add those headers."""
 
     @classmethod
     def of(cls, scope: Scope) -> "Tally":
@@ -79,8 +79,9 @@ class Gate:
         if not isinstance(limiter, AsyncLimiter):
             raise TypeError(f"limiter must be an AsyncLimiter, not {type(limiter).__name__}")
         self._engine = limiter._engine
-        self._rules = as_rules(rules)
-        require_distinct_sources(self._rules)
+        self.keyspace = limiter._connections.layout, self._engine.prefix
+        self.rules = as_rules(rules)
+        require_distinct_sources(self.rules)
         self._allowed_networks = Networks("allow", allow) or None
         self._exempt = _ExemptPaths(exempt) if exempt else None
 
@@ -96,7 +97,7 @@ class Gate:
             return None
         request = Request(scope, client)
         checks: list[Check] = []
-        for rule in self._rules:
+        for rule in self.rules:
             identity = rule.key.read(request)
             if type(identity) is not Identity:
                 value = await identity if isawaitable(identity) else identity
@@ -129,7 +130,7 @@ class Gate:
 
 
 def _unused(key: bytes, checks: Sequence[Check], earlier: Sequence[Decision]) -> bytes:
-    """Keeps apart rules that start-up cannot compare, such as those of a router and its route."""
+    """Keeps apart what start-up cannot compare, such as callbacks that return one `Identity`."""
     used = [check.base for check in checks]
     used += [verdict.check.base for decision in earlier for verdict in decision.verdicts]
     while key in used:
@@ -145,9 +146,9 @@ async def _chosen_check(rule: Rule, key: bytes, request: Request) -> Check:
         if value is not None:
             chosen[setting] = value
     cost = chosen.get("cost", rule.cost)
-    if isinstance(cost, int):
+    if isinstance(cost, int | float) and not 0 <= cost <= _settings.MAX_COUNT:
         # A cost often comes from the request. An absurd one is refused like any that cannot fit.
-        cost = min(cost, _settings.MAX_COUNT)
+        cost = _settings.MAX_COUNT
     return Check(
         rule,
         key,

@@ -51,7 +51,7 @@ class _PerLoop:
     """A connection works only on the loop that opened it. A forked child runs a loop of its own."""
 
     def __init__(self, layout: Layout, deadline: float) -> None:
-        self._layout = layout
+        self.layout = layout
         self._deadline = deadline
         self._open: dict[asyncio.AbstractEventLoop, tuple[Router, AsyncRuntime]] = {}
 
@@ -62,7 +62,7 @@ class _PerLoop:
                 if other.is_closed():
                     self._open.pop(other, None)
             runtime = AsyncRuntime(self._deadline)
-            self._open[loop] = open_router(self._layout, runtime), runtime
+            self._open[loop] = open_router(self.layout, runtime), runtime
         return self._open[loop][0]
 
     def close_here(self) -> list["asyncio.Task[None]"]:
@@ -137,11 +137,11 @@ class Limiter:
         """What `hit` would decide, without charging. `route` names a per-route limit."""
         return run(self._engine.peek(self._engine.checks(identity, rules, cost, route)))
 
-    def refund(self, decision: Decision) -> bool:
+    def refund(self, decision: Decision | None) -> bool:
         """Gives an allowed hit back. False if that was done before, or could not be done."""
         return run(self._engine.refund(decision))
 
-    def settle(self, decision: Decision, cost: Cost = None, /, **costs: Count) -> bool:
+    def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
         """Corrects an allowed hit to its true cost, even past the limit. Answers like `refund`."""
         return run(self._engine.settle(decision, cost, costs))
 
@@ -158,7 +158,7 @@ class Limiter:
     ) -> Decision:
         """Blocks until the hit is charged, also through an outage.
 
-        Raises `WaitTimeoutError` as soon as the wait is known to be too long, or `NeverFitsError`.
+        Raises `WaitTimeoutError` after `timeout` seconds, or `NeverFitsError`.
         """
         return run(self._engine.wait(partial(self._engine.checks, identity, rules, cost), timeout))
 
@@ -222,11 +222,11 @@ class AsyncLimiter:
         """What `hit` would decide, without charging. `route` names a per-route limit."""
         return await self._engine.peek(self._engine.checks(identity, rules, cost, route))
 
-    async def refund(self, decision: Decision) -> bool:
+    async def refund(self, decision: Decision | None) -> bool:
         """Gives an allowed hit back. False if that was done before, or could not be done."""
         return await self._engine.refund(decision)
 
-    async def settle(self, decision: Decision, cost: Cost = None, /, **costs: Count) -> bool:
+    async def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
         """Corrects an allowed hit to its true cost, even past the limit. Answers like `refund`."""
         return await self._engine.settle(decision, cost, costs)
 
@@ -245,7 +245,7 @@ class AsyncLimiter:
     ) -> Decision:
         """Waits until the hit is charged, also through an outage.
 
-        Raises `WaitTimeoutError` as soon as the wait is known to be too long, or `NeverFitsError`.
+        Raises `WaitTimeoutError` after `timeout` seconds, or `NeverFitsError`.
         """
         return await self._engine.wait(partial(self._engine.checks, identity, rules, cost), timeout)
 

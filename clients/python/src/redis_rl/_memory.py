@@ -40,10 +40,13 @@ class _Log:
 
     def give_back(self, cost: int, until_ms: int) -> None:
         for entry in reversed(self.entries):
-            if entry[0] <= until_ms:
-                self.used -= min(cost, entry[1])
-                entry[1] -= min(cost, entry[1])
+            if not cost:
                 return
+            if entry[0] <= until_ms:
+                units = min(cost, entry[1])
+                entry[1] -= units
+                self.used -= units
+                cost -= units
 
     def time_of_unit(self, units: int) -> int:
         """When the hit was made that, once forgotten, has freed `units`."""
@@ -139,7 +142,9 @@ class MemoryStorage:
         with self._lock:
             now_ms = self._advance()
             window_ms = _shape(check)[1]
-            self._log(check.key, window_ms, now_ms).give_back(check.cost, now_ms - age_ms)
+            # The hit may have been merged into a slightly later entry.
+            until_ms = now_ms - age_ms + window_ms // _MAX_ENTRIES
+            self._log(check.key, window_ms, now_ms).give_back(check.cost, until_ms)
 
     def _forget(self, keys: Sequence[bytes]) -> None:
         with self._lock:

@@ -39,14 +39,21 @@ class Rate(NamedTuple):
     window_ms: int
     months: int
 
-    def period_end_ms(self, now_ms: int) -> int:
-        """When the calendar period that holds `now_ms` ends, in UTC."""
+    def period_end_ms(self, now_ms: int, given_ms: int | None = None) -> int:
+        """When the period that holds `now_ms` ends: at `given_ms`, or else by the calendar in UTC.
+
+        An end that has passed, such as a billing date not yet renewed, is followed by windows.
+        """
+        if given_ms is not None:
+            return given_ms if given_ms > now_ms else self._next_boundary_ms(now_ms, given_ms)
         if self.months:
             today = datetime.fromtimestamp(now_ms // 1000, timezone.utc)
             period = (today.year * 12 + today.month - 1) // self.months
             year, month = divmod((period + 1) * self.months, 12)
             return int(datetime(year, month + 1, 1, tzinfo=timezone.utc).timestamp()) * 1000
-        origin_ms = 0 if self.window_ms % _WEEK_MS else _FIRST_MONDAY_MS
+        return self._next_boundary_ms(now_ms, 0 if self.window_ms % _WEEK_MS else _FIRST_MONDAY_MS)
+
+    def _next_boundary_ms(self, now_ms: int, origin_ms: int) -> int:
         return now_ms + self.window_ms - (now_ms - origin_ms) % self.window_ms
 
 

@@ -1,11 +1,13 @@
 """The view of an ASGI request that rules and their callbacks get."""
 
+import sys
 from collections.abc import Iterator, Mapping, MutableMapping
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
 from ._address import AddressResolver, Client
+from ._keys import IdentityValue
 
 Scope: TypeAlias = MutableMapping[str, Any]
 
@@ -16,12 +18,12 @@ def client_of(scope: Scope, resolver: AddressResolver) -> Client:
         if name == b"x-forwarded-for":
             forwarded_for.append(value.decode("latin-1"))
     peer = scope.get("client")
-    return resolver.resolve(peer[0] if peer else None, forwarded_for)
+    return resolver.resolve(peer[0] if peer else None, forwarded_for, scope.get("server"))
 
 
 def id_of(user: Any) -> Any:
     """The id of whatever an application stores as its user, or `None` for an anonymous one."""
-    if user is None or isinstance(user, str | bytes | int):
+    if user is None or isinstance(user, IdentityValue):
         return user
     if not getattr(user, "is_authenticated", True):
         return None
@@ -56,13 +58,22 @@ class _Headers(Mapping[str, str]):
 
 
 class Request:
-    """A request without its body. `request["path"]` and `request.get()` read the ASGI scope."""
+    """A request without its body. `request["path"]` and `request.get()` read the ASGI scope.
+
+    Under Starlette it also has `app`, `url`, `cookies`, `session` and the rest of a connection.
+    """
 
     __slots__ = ("client", "scope")
 
     def __init__(self, scope: Scope, client: Client) -> None:
         self.scope = scope
         self.client = client
+
+    def __getattr__(self, name: str) -> Any:
+        starlette = sys.modules.get("starlette.requests")
+        if starlette is None or name.startswith("_") or name in self.__slots__:
+            raise AttributeError(f"the request has no attribute {name!r}")
+        return getattr(starlette.HTTPConnection(self.scope), name)
 
     def __getitem__(self, name: str) -> Any:
         return self.scope[name]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import lru_cache
+from time import time
 from typing import Any, TypeAlias
 
 from . import _keys, _settings
@@ -118,6 +119,8 @@ def unix_ms(moment: object) -> int:
         moment = moment.timestamp()
     if not isinstance(moment, int | float) or not 0 <= moment < 1e11:
         raise ValueError(f"period_end must be a datetime or Unix seconds, not {moment!r}")
+    if (moment - time()) * 1000 > MAX_WINDOW_MS:
+        raise ValueError("period_end must be within the next 366 days")
     return round(moment * 1000)
 
 

@@ -1,9 +1,8 @@
 """Per-route limits for FastAPI."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-import fastapi.routing
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
@@ -14,11 +13,15 @@ from ._address import DEFAULT_IPV6_PREFIX, AddressResolver, NetworkList
 from ._decision import Decision
 from ._gate import Gate, Tally
 from ._limiter import AsyncLimiter
+from ._outermost import wrap_starlette
 from ._request import Scope, client_of
-from ._responses import RefusalCallback, checked_refusal, json_refusal, render, text_limit_headers
+from ._responses import RefusalCallback, checked_refusal, json_refusal, render
 from ._rule import Rule
+from ._stack import Guard, flat_routes
 
 __all__ = ["RateLimit", "RateLimitExceeded"]
+
+wrap_starlette()
 
 
 class RateLimitExceeded(HTTPException):
@@ -35,7 +38,7 @@ async def _send_refusal(connection: HTTPConnection, refused: RateLimitExceeded) 
     return refused.response
 
 
-class RateLimit:
+class RateLimit(Guard):
     """A dependency that gives each route its own quota: `Depends(RateLimit(limiter, "5/minute"))`.
 
     Its value is the decision, or `None` when no rule applied. Routes with the same `group` share
@@ -58,6 +61,7 @@ class RateLimit:
     ) -> None:
         self._gate = Gate(limiter, rules, allow, exempt)
         self._group = group
+        self._route_label = group or ""
         self._inherits_client = (trusted_proxies, trusted_hops, ipv6_prefix) == (None, None, None)
         self._resolver = AddressResolver(
             trusted_proxies,
@@ -67,34 +71,25 @@ class RateLimit:
         self._shows_headers = _settings.switch("headers", headers)
         self._refusal = checked_refusal(refusal)
 
-    async def __call__(
-        self, connection: HTTPConnection, response: Response
-    ) -> AsyncIterator[Decision | None]:
+    async def __call__(self, connection: HTTPConnection) -> Decision | None:
         scope = connection.scope
         tally = Tally.of(scope)
         client = (self._inherits_client and tally.client) or client_of(scope, self._resolver)
         decision = await self._gate.decide(scope, client, tally, self._group or _route(scope))
         if decision is not None and self._shows_headers:
             tally.shown.append(decision)
-        figures = {} if tally.wraps_response else text_limit_headers(tally.shown)
         if decision is not None and not decision.allowed:
             status, body, headers = await render(self._refusal, decision)
             # A dependency can only raise, and the stock handler would rewrite the body.
             handlers, _ = scope.get("starlette.exception_handlers", ({}, {}))
             handlers.setdefault(RateLimitExceeded, _send_refusal)
-            raise RateLimitExceeded(decision, Response(body, status, {**figures, **headers}))
-        response.headers.update(figures)
-        try:
-            yield decision
-        except HTTPException as error:
-            if figures and not isinstance(error, RateLimitExceeded):
-                error.headers = {**(error.headers or {}), **text_limit_headers(tally.shown)}
-            raise
+            raise RateLimitExceeded(decision, Response(body, status, headers))
+        return decision
 
 
 def _route(scope: Scope) -> str:
     """The method and the whole template, through included routers and mounted applications."""
-    route = scope["route"]
+    route = scope.get("route")
     # FastAPI keeps the prefixes of included routers beside the route, not in its path.
     included = scope.get("fastapi", {}).get("effective_route_context")
     if included is not None and included.original_route is route:
@@ -103,14 +98,15 @@ def _route(scope: Scope) -> str:
     root_path = scope.get("root_path", "")
     mounted_at = root_path[len(scope.get("app_root_path", root_path)) :]
     prefix = _mount_template(scope["router"].routes, mounted_at) if mounted_at else ""
+    # The files of a frontend have no route of their own.
+    template = getattr(route, "path_format", "/{path}")
     # HEAD runs the handler of GET, and must not double its quota.
-    return f"{'GET' if method == 'HEAD' else method}{prefix}{route.path_format}"
+    return f"{'GET' if method == 'HEAD' else method}{prefix}{template}"
 
 
 def _mount_template(routes: Iterable[Any], mounted_at: str) -> str:
     """`mounted_at` with the values of parameters, which a caller could vary, put back to names."""
-    flatten = getattr(fastapi.routing, "iter_route_contexts", iter)
-    for route in flatten(routes):
+    for route in flat_routes(routes):
         if isinstance(getattr(route, "original_route", route), Mount) and (
             match := route.path_regex.match(mounted_at + "/")
         ):

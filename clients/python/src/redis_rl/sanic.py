@@ -18,7 +18,7 @@ from ._keys import Identity, IdentityValue, as_identity, encode
 from ._limiter import AsyncLimiter
 from ._memory import MemoryStorage
 from ._rate import rate_text
-from ._request import id_of
+from ._request import client_of, id_of
 from ._responses import RefusalCallback, checked_refusal, json_refusal, render, text_limit_headers
 from ._rule import Rule, as_rules, require_distinct_sources
 from ._settings import Count, Seconds
@@ -189,7 +189,10 @@ def _client(request: _Request) -> Client:
     resolver = _resolver(request.app)
     if request.remote_addr and (client := resolver.parse(request.remote_addr)):
         return client
-    return resolver.resolve(request.ip, request.headers.getall("x-forwarded-for", []))
+    if request.app.asgi:
+        return client_of(request.scope, resolver)
+    forwarded_for = request.headers.getall("x-forwarded-for", [])
+    return resolver.resolve(request.ip, forwarded_for, getattr(request.conn_info, "sockname", None))
 
 
 def _decisions(request: _Request) -> list[Decision]:

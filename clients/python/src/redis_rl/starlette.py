@@ -16,8 +16,9 @@ from ._engine import Engine
 from ._gate import Tally
 from ._keys import encode
 from ._limiter import DEFAULT_DEADLINE, DEFAULT_PREFIX, AsyncLimiter
+from ._outermost import start_up_checks, wrap_starlette
 from ._request import client_of
-from ._responses import envelope_refusal, render, text_limit_headers
+from ._responses import envelope_refusal, render
 from ._rule import Rule
 
 __all__ = ["rate_limit_middleware", "sliding_window_incr"]
@@ -41,18 +42,22 @@ class _Settings:
         )
 
 
-# A bad variable stops the application at import. The values in force are read at an application's
-# first request, because many load a .env file after their imports.
+# Many applications load a .env file after their imports or in their lifespan. So the variables are
+# checked at import and at start-up, and the values in force are read at the first request.
 _Settings()
+start_up_checks.append(_Settings)
+wrap_starlette()
 
 _settings_by_app: WeakKeyDictionary[Any, _Settings] = WeakKeyDictionary()
 _engines: WeakKeyDictionary[Any, Engine] = WeakKeyDictionary()
 
 
 def _engine_for(client: Redis | RedisCluster) -> Engine:
-    engine = _engines.get(client)
+    # Many applications make a client for each request, around one pool.
+    owner = getattr(client, "connection_pool", client)
+    engine = _engines.get(owner)
     if engine is None:
-        engine = _engines[client] = AsyncLimiter(client, deadline=_Settings().deadline)._engine
+        engine = _engines[owner] = AsyncLimiter(client, deadline=_Settings().deadline)._engine
     return engine
 
 
@@ -73,15 +78,10 @@ async def rate_limit_middleware(
     key = settings.prefix + (b"{%b}" % address if isinstance(client, RedisCluster) else address)
     decision = await _engine_for(client).hit([Check(settings.rule, key, settings.rule.limit, 1)])
     tally.shown.append(decision)
-    adds_headers, tally.wraps_response = not tally.wraps_response, True
     if decision.allowed:
-        response = await call_next(request)
-    else:
-        status, body, headers = await render(envelope_refusal, decision)
-        response = Response(body, status, headers)
-    if adds_headers:
-        response.headers.update(text_limit_headers(tally.shown))
-    return response
+        return await call_next(request)
+    status, body, headers = await render(envelope_refusal, decision)
+    return Response(body, status, headers)
 
 
 async def sliding_window_incr(

@@ -32,7 +32,7 @@ def site(name, *dependencies):
 
     @router.get("/block")
     async def block():
-        time.sleep(0.6)
+        time.sleep(1.2)
 
     @router.get("/stream")
     async def stream():
@@ -82,7 +82,7 @@ async def release():
 
 guarded("middleware", ["100/hour"], exempt=["/health"])
 guarded("strict", ["100/hour"], on_error="deny")
-guarded("hasty", ["3/hour"], exempt=["/block"], deadline=0.5)
+guarded("hasty", ["3/hour"], exempt=["/block"], deadline=1)
 guarded("two", ["2/hour"])
 guarded("keyed", [Rule("2/hour", key=by_header("X-API-Key")), Rule("999/hour", key=by_path)])
 with_cors(guarded("cors", ["2/hour"]))

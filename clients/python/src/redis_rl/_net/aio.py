@@ -15,8 +15,9 @@ from .runtime import CLOSED, TIMED_OUT, Cause, Failure
 
 _Call: TypeAlias = tuple["asyncio.Future[Any]", Sequence[bytes]]
 
-# An event loop refers to its tasks only weakly.
-_running: set["asyncio.Task[None]"] = set()
+# A first hit may need this many loop turns to find its server, connect, log in and be answered.
+# On an idle loop they pass in under a millisecond.
+_TURNS_OF_GRACE = 100
 
 
 class AsyncRuntime:
@@ -55,11 +56,21 @@ class AsyncRuntime:
         elapsed = monotonic() - self._ticked_at
         self._now += elapsed if elapsed < 3 * self._tick_length else self._tick_length / 2
         self._waiting = [entry for entry in self._waiting if not entry[0].done()]
-        for future, expires in self._waiting:
-            if expires <= self._now:
-                future.set_result(TIMED_OUT)
+        overdue = [future for future, expires in self._waiting if expires <= self._now]
+        if overdue:
+            self._waiting = [entry for entry in self._waiting if entry[1] > self._now]
+            self._time_out(overdue, _TURNS_OF_GRACE)
         if self._waiting:
             self._schedule_tick()
+
+    def _time_out(self, futures: list["asyncio.Future[Any]"], after_turns: int) -> None:
+        while futures and futures[-1].done():
+            futures.pop()
+        if futures and after_turns:
+            self.loop.call_soon(self._time_out, futures, after_turns - 1)
+            return
+        for future in futures:
+            _resolve(future, TIMED_OUT)
 
     def link(self, endpoint: Endpoint) -> "_Link":
         return _Link(self, endpoint)
@@ -67,9 +78,10 @@ class AsyncRuntime:
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         # The task outlives the request that started it, and must not keep that request's context.
         task = contextvars.Context().run(self.loop.create_task, work, name="redis-rl")
-        for tasks in (_running, self._tasks):
-            tasks.add(task)
-            task.add_done_callback(tasks.discard)
+        # A loop may be closed under it, which leaves its socket to the garbage collector.
+        task._log_destroy_pending = False  # type: ignore[attr-defined]
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return task
 
     async def join(self, job: "asyncio.Task[None]", expires: float) -> None:
@@ -165,9 +177,10 @@ class _Link:
             failure = Failure.of(Cause.LOST, error)
         finally:
             self._wakeup = None
-            reader.cancel()
-            for future, _ in sent:
-                _resolve(future, failure)
+            if not self._runtime.loop.is_closed():
+                reader.cancel()
+                for future, _ in sent:
+                    _resolve(future, failure)
 
     async def _wait_for_calls(self, sent: deque[_Call]) -> None:
         idle_since = monotonic()

@@ -14,6 +14,7 @@ from .runtime import CLOSED, TIMED_OUT, Cause, Failure
 _T = TypeVar("_T")
 
 _MAX_CONNECTIONS = 32
+_JOIN_STEP = 0.005
 
 
 def run(work: Coroutine[Any, Any, _T]) -> _T:
@@ -25,34 +26,45 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
     raise RuntimeError("a blocking call was suspended")
 
 
+class _Clock(threading.local):
+    """How long this thread has waited for Redis. Time spent behind other threads is load."""
+
+    now = 0.0
+
+
 class _Pool:
-    def __init__(self, endpoint: Endpoint, deadline: float) -> None:
+    def __init__(self, endpoint: Endpoint, deadline: float, clock: _Clock) -> None:
         self._endpoint = endpoint
         self._deadline = deadline
+        self._clock = clock
         self._idle: deque[Any] = deque()
         self._turns = threading.Semaphore(_MAX_CONNECTIONS)
         self._closed = False
 
     async def exchange(self, commands: Sequence[bytes], expires: float) -> list[Any] | Failure:
-        # Time spent behind other threads is load, so only time spent on the socket is counted.
         # If the server is silent, the threads ahead time out and the pool is closed.
-        budget = max(expires - time.monotonic(), self._deadline / 5)
         with self._turns:
             if self._closed:
                 return CLOSED
-            try:
-                connection = self._open_connection()
-            except Exception as error:
-                return Failure.of(Cause.REFUSED, error)
-            replies: list[Any] | Failure = TIMED_OUT
-            try:
-                replies = _converse(connection, commands, budget)
-            finally:
-                if isinstance(replies, Failure) or self._closed:
-                    connection.disconnect()
-                else:
-                    self._idle.append(connection)
+            started = time.monotonic()
+            replies = self._exchange(commands, max(expires - self._clock.now, self._deadline / 5))
+            self._clock.now += time.monotonic() - started
             return replies
+
+    def _exchange(self, commands: Sequence[bytes], budget: float) -> list[Any] | Failure:
+        try:
+            connection = self._open_connection()
+        except Exception as error:
+            return Failure.of(Cause.REFUSED, error)
+        replies: list[Any] | Failure = TIMED_OUT
+        try:
+            replies = _converse(connection, commands, budget)
+        finally:
+            if isinstance(replies, Failure) or self._closed:
+                connection.disconnect()
+            else:
+                self._idle.append(connection)
+        return replies
 
     def _open_connection(self) -> Any:
         while (connection := self._take_idle()) is not None:
@@ -105,12 +117,13 @@ class _Thread(threading.Thread):
 class BlockingRuntime:
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
+        self._clock = _Clock()
 
     def now(self) -> float:
-        return time.monotonic()
+        return self._clock.now
 
     def link(self, endpoint: Endpoint) -> _Pool:
-        return _Pool(endpoint, self.deadline)
+        return _Pool(endpoint, self.deadline, self._clock)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> _Thread:
         thread = _Thread(target=run, args=(work,), name="redis-rl", daemon=True)
@@ -118,9 +131,14 @@ class BlockingRuntime:
         return thread
 
     async def join(self, job: _Thread, expires: float) -> None:
-        job.join(max(0, expires - time.monotonic()))
+        # Busy threads hold up the job as they hold up these steps, which count at face value.
+        while job.is_alive() and self._clock.now < expires:
+            job.join(_JOIN_STEP)
+            self._clock.now += _JOIN_STEP
 
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
+        self._clock.now += seconds
 
-    sleep = pause
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
