@@ -22,7 +22,7 @@ _PREVIOUS_KEY = f"{_KEY}:{_INDEX - 1}"
 @dataclass(frozen=True)
 class Contender:
     name: str
-    family: Literal["built-in", "Lua script", "other module", "rl"]
+    family: Literal["baseline", "script or package", "other module", "rl"]
     template: str
     # The integer of the reply that is 1 or 0. Without one, the reply is a count.
     verdict: int | None = None
@@ -69,17 +69,17 @@ class Contender:
 
 _SLIDE = "{current} {previous} {window} {index} {now}"
 
-INCR = Contender("INCR", "built-in", "INCR {key}")
-INCREX = Contender("INCREX", "built-in", "INCREX {key} BYINT 1 UBOUND {limit} EX {window} ENX", 1)
+INCR = Contender("INCR", "baseline", "INCR {key}")
+INCREX = Contender("INCREX", "baseline", "INCREX {key} BYINT 1 UBOUND {limit} EX {window} ENX", 1)
 SLIDE_SCRIPT = Contender(
     "sliding-counter script",
-    "Lua script",
+    "script or package",
     "{script} 2 " + _SLIDE,
     script=(ROOT / "tests/lua/slide.lua").read_text(),
 )
 ZSET_SCRIPT = Contender(
     "sorted-set script",
-    "Lua script",
+    "script or package",
     "{script} 1 {key} {log_window}",
     script=(ROOT / "tests/lua/zset.lua").read_text(),
 )
@@ -94,7 +94,7 @@ _ALL = [
     Contender("RL.QUOTA", "rl", "RL.QUOTA {key} {window} LIMIT {limit}", 0),
     Contender(
         "limits: fixed window",
-        "Lua script",
+        "script or package",
         "{script} 1 {key} {window} 1",
         script=RedisStorage.SCRIPT_INCR_EXPIRE.decode(),
         essential=False,
@@ -104,7 +104,7 @@ _ALL = [
     SLIDE_SCRIPT,
     Contender(
         "limits: sliding counter",
-        "Lua script",
+        "script or package",
         "{script} 2 {previous} {current} {limit} {window} 1",
         verdict=0,
         script=RedisStorage.SCRIPT_ACQUIRE_SLIDING_WINDOW.decode(),
@@ -115,7 +115,7 @@ _ALL = [
     ZSET_SCRIPT,
     Contender(
         "limits: moving window",
-        "Lua script",
+        "script or package",
         # Python prints a time with seven decimals.
         "{script} 1 {key} <now>1234 {log_limit} {window} 1",
         verdict=0,

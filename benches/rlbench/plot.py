@@ -13,8 +13,8 @@ from .web import BARE, LAYER, MIDDLEWARE
 
 _COLOURS = {
     "rl": "#0072b2",
-    "built-in": "#9a9a9a",
-    "Lua script": "#e69f00",
+    "baseline": "#9a9a9a",
+    "script or package": "#e69f00",
     "other module": "#cc79a7",
 }
 _TITLES = {
@@ -36,7 +36,7 @@ def _bars(run: Run, measure: str) -> dict[str, list[float]]:
 
 def _panel(axes: Any, bars: dict[str, list[float]], families: dict[str, str]) -> None:
     for place, (name, (low, centre, high)) in enumerate(bars.items()):
-        colour = _COLOURS[families.get(name, "Lua script")]
+        colour = _COLOURS[families.get(name, "script or package")]
         axes.barh(place, centre, color=colour, xerr=[[centre - low], [high - centre]])
         axes.annotate(
             f"{centre:,.0f}", (high, place), (4, 0), textcoords="offset points", va="center"
@@ -60,7 +60,7 @@ def draw(run: Run, path: Path) -> None:
     figure.get_layout_engine().set(h_pad=0.1)
     grid = figure.subplots(len(panels), height_ratios=heights, squeeze=False)
     for (axes,), (measure, bars) in zip(grid, panels.items(), strict=True):
-        _panel(axes, bars, families | {BARE: "built-in", MIDDLEWARE: "rl", LAYER: "rl"})
+        _panel(axes, bars, families | {BARE: "baseline", MIDDLEWARE: "rl", LAYER: "rl"})
         axes.set_title(_TITLES[measure], loc="left", fontsize=11, fontweight="bold")
         if measure == "server":
             shown = [family for family in _COLOURS if family in families.values()]
