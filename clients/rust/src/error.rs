@@ -12,7 +12,7 @@ pub enum Error {
     Invalid(String),
     /// A bad URL, or a failed refund, settlement or reset.
     Redis(RedisError),
-    /// [`wait`](crate::Limiter::wait) can't be allowed within its timeout.
+    /// [`wait`](crate::Limiter::wait) was not allowed within its timeout.
     TimedOut,
     /// [`wait`](crate::Limiter::wait) would never end: the cost exceeds a limit, or a ban has no end.
     NeverFits,

@@ -14,8 +14,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::batch::Routing;
 use super::health::is_outage;
-use super::node::{Node, Routing};
+use super::node::Node;
 use super::topology::{Address, SLOTS};
 
 /// The least time between two readings of the slot map.

@@ -3,6 +3,7 @@
 //! They run on a thread of their own. On the application's runtime, a handler that blocks a worker
 //! would keep replies unread, and that would pass for an outage and let requests through.
 
+mod batch;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod health;
@@ -19,8 +20,9 @@ use redis::{Cmd, ConnectionInfo, RedisResult, Value};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
-pub(crate) use health::is_outage;
-use node::{Node, Routing};
+use batch::Routing;
+pub(crate) use health::{LogBudget, is_outage};
+use node::Node;
 
 pub(crate) struct Connections {
     servers: Servers,

@@ -5,29 +5,35 @@
 use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
-
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
-use redis::{
-    Arg, AsyncConnectionConfig, Client, Cmd, ConnectionInfo, Pipeline, RedisError, RedisResult,
-    Value,
-};
+use redis::{AsyncConnectionConfig, Client, Cmd, ConnectionInfo, RedisError, RedisResult, Value};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{AbortHandle, unconstrained};
+use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::health::{Health, is_outage};
-use super::silence::{silence, within};
+use super::batch::{Batch, Job, Routing};
+use super::health::Health;
+use super::silence::{self, silence, within};
+
+#[cfg(test)]
+mod tests;
 
 /// Small enough that a working server answers a batch well within any deadline.
 const BATCH_SIZE: usize = 256;
 /// More than one hides the round trip; few make the batches large, and so cheap.
 const BATCHES_IN_FLIGHT: usize = 2;
+/// A backlog doesn't wait its turn, or a long round trip would cap the rate of hits. The connection
+/// takes 50 without waiting.
+const FULL_BATCHES_IN_FLIGHT: usize = 32;
+/// The silent steps that one job waits through in all. A server that is never quite silent for a
+/// deadline may still fall ever further behind; one that works through a burst is not silent at all.
+const LONGEST_WAIT: u64 = 4 * silence::STEPS as u64;
 /// The least time that a new connection gets: DNS, TLS and AUTH take several round trips.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -35,15 +41,9 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// name may lead to a server that isn't READONLY.
 const RENEW_AFTER: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Routing {
-    Direct,
-    /// Follows an ASK redirect.
-    Asking,
-}
-
 pub(super) struct Node {
     jobs: mpsc::UnboundedSender<Job>,
+    silent_steps: Arc<AtomicU64>,
     task: AbortHandle,
     told_of_panic: Once,
 }
@@ -61,18 +61,27 @@ impl Node {
             client: Client::open(server.set_tcp_settings(tcp))?,
             deadline,
         };
+        Ok(Self::spawn(runtime, health, |worker| worker.run(dialer)))
+    }
+
+    fn spawn<F>(runtime: &Handle, health: Health, work: impl FnOnce(Worker) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
         let (jobs, queue) = mpsc::unbounded_channel();
+        let silent_steps = Arc::default();
         let worker = Worker {
             queue,
+            silent_steps: Arc::clone(&silent_steps),
             unsent: None,
             health,
         };
-        let task = runtime.spawn(worker.run(dialer)).abort_handle();
-        Ok(Self {
+        Self {
             jobs,
-            task,
+            silent_steps,
+            task: runtime.spawn(work(worker)).abort_handle(),
             told_of_panic: Once::new(),
-        })
+        }
     }
 
     pub async fn send(&self, cmd: Cmd, routing: Routing) -> RedisResult<Value> {
@@ -81,6 +90,7 @@ impl Node {
             cmd,
             routing,
             reply,
+            since: self.silent_steps.load(Relaxed),
         });
         replied.await.unwrap_or_else(|_| {
             // Only a panic ends the task, such as that of a TLS library which was not set up.
@@ -97,82 +107,12 @@ impl Drop for Node {
     }
 }
 
-struct Job {
-    cmd: Cmd,
-    routing: Routing,
-    reply: oneshot::Sender<RedisResult<Value>>,
+/// The `redis` crate's timers would count the time in which this thread could not run.
+fn untimed() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None)
 }
-
-/// Jobs that go out as one pipeline.
-struct Batch {
-    pipeline: Arc<Pipeline>,
-    /// One for each command; `None` for an ASKING.
-    callers: Vec<Option<oneshot::Sender<RedisResult<Value>>>>,
-}
-
-impl Batch {
-    /// Leaves out the jobs whose callers have gone, and is `None` if all have.
-    fn new(jobs: impl ExactSizeIterator<Item = Job>) -> Option<Self> {
-        let mut pipeline = Pipeline::with_capacity(jobs.len());
-        let mut callers = Vec::with_capacity(jobs.len());
-        for job in jobs.filter(|job| !job.reply.is_closed()) {
-            if job.routing == Routing::Asking {
-                pipeline.cmd("ASKING");
-                callers.push(None);
-            }
-            pipeline.add_command(job.cmd);
-            callers.push(Some(job.reply));
-        }
-        let pipeline = Arc::new(pipeline);
-        (!callers.is_empty()).then_some(Self { pipeline, callers })
-    }
-
-    fn send(&self, connection: &MultiplexedConnection) -> Replies {
-        let (mut connection, pipeline) = (connection.clone(), Arc::clone(&self.pipeline));
-        // Unconstrained, so that the first poll always hands the batch over.
-        Box::pin(unconstrained(async move {
-            connection
-                .send_packed_commands(&pipeline, 0, pipeline.len())
-                .await
-        }))
-    }
-
-    /// Hands out the replies, and says whether any of them showed an outage.
-    fn deliver(self, replies: Vec<Value>, health: &mut Health) -> bool {
-        let mut outage = false;
-        let answered = self.pipeline.cmd_iter().zip(replies);
-        for (caller, (cmd, reply)) in self.callers.into_iter().zip(answered) {
-            let reply = match reply {
-                Value::ServerError(error) => Err(RedisError::from(error)),
-                value => Ok(value),
-            };
-            // A DEL succeeds on a server that is full or lacks the module, so it proves nothing.
-            if matches!(cmd.args_iter().next(), Some(Arg::Simple(name)) if name.starts_with(b"RL."))
-            {
-                match &reply {
-                    Ok(_) => health.decided(),
-                    Err(error) if is_outage(error) => {
-                        health.failed(error);
-                        outage = true;
-                    }
-                    Err(_) => {}
-                }
-            }
-            if let Some(caller) = caller {
-                _ = caller.send(reply);
-            }
-        }
-        outage
-    }
-
-    fn fail(self, error: &RedisError) {
-        for caller in self.callers.into_iter().flatten() {
-            _ = caller.send(Err(error.clone()));
-        }
-    }
-}
-
-type Replies = BoxFuture<'static, RedisResult<Vec<Value>>>;
 
 struct Dialer {
     client: Client,
@@ -182,9 +122,7 @@ struct Dialer {
 impl Dialer {
     /// A connection to a server that has just answered within the deadline.
     async fn dial(&self) -> RedisResult<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
+        let config = untimed();
         let connecting = self
             .client
             .get_multiplexed_async_connection_with_config(&config);
@@ -215,6 +153,8 @@ enum Ending {
 
 struct Worker {
     queue: mpsc::UnboundedReceiver<Job>,
+    /// The steps of a deadline that have ever passed without a reply that was due.
+    silent_steps: Arc<AtomicU64>,
     /// A batch that found its connection closed, and so was never written.
     unsent: Option<Batch>,
     health: Health,
@@ -268,14 +208,19 @@ impl Worker {
             in_flight.push_back((batch.send(&connection), batch));
         }
         let mut jobs = Vec::new();
-        let mut quiet = pin!(silence(deadline));
+        let mut step = pin!(silence::step(deadline));
+        let mut steps_since_reply = 0;
         let mut retiring = false;
         let error = loop {
             if retiring && in_flight.is_empty() {
                 return Ending::Replace;
             }
             let waiting = !in_flight.is_empty();
-            let has_room = !retiring && in_flight.len() < BATCHES_IN_FLIGHT;
+            let room = match self.queue.len() {
+                ..BATCH_SIZE => BATCHES_IN_FLIGHT,
+                _ => FULL_BATCHES_IN_FLIGHT,
+            };
+            let has_room = !retiring && in_flight.len() < room;
             tokio::select! {
                 biased;
                 replies = async { (&mut in_flight[0].0).await }, if waiting => {
@@ -286,9 +231,20 @@ impl Worker {
                     let (_, batch) = in_flight.pop_front().expect("it has just replied");
                     retiring |= batch.deliver(replies, &mut self.health)
                         && opened.elapsed() >= RENEW_AFTER;
-                    quiet.set(silence(deadline));
+                    step.set(silence::step(deadline));
+                    steps_since_reply = 0;
                 }
-                error = &mut quiet, if waiting => break error,
+                () = &mut step, if waiting => {
+                    step.set(silence::step(deadline));
+                    steps_since_reply += 1;
+                    let now = self.silent_steps.fetch_add(1, Relaxed) + 1;
+                    if steps_since_reply == silence::STEPS {
+                        break silence::no_reply(deadline);
+                    }
+                    if now - in_flight[0].1.since >= LONGEST_WAIT {
+                        break silence::timed_out("the server is too slow to keep up".into());
+                    }
+                }
                 1.. = self.queue.recv_many(&mut jobs, BATCH_SIZE), if has_room => {
                     let Some(batch) = Batch::new(jobs.drain(..)) else { continue };
                     let mut replies = batch.send(&connection);

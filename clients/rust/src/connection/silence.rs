@@ -4,22 +4,28 @@ use std::io;
 use std::time::Duration;
 
 use redis::{RedisError, RedisResult};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-const STEPS: u32 = 10;
+pub(super) const STEPS: u32 = 10;
 
-/// Resolves after `deadline`, not counting the time in which this thread could not run: a
-/// throttled or paused process has not heard the server's reply, though it may be there.
+/// A part of the deadline, from the first poll on. It is one step however long this thread could
+/// not run: a throttled or paused process has not heard the server's reply, though it may be there.
+pub(super) async fn step(deadline: Duration) {
+    sleep(deadline / STEPS).await;
+}
+
 pub(super) async fn silence(deadline: Duration) -> RedisError {
-    let step = deadline / STEPS;
-    let mut left = deadline;
-    while !left.is_zero() {
-        let start = Instant::now();
-        sleep(step.min(left)).await;
-        // The slack covers a timer that is merely coarse.
-        left = left.saturating_sub(start.elapsed().min(2 * step + Duration::from_millis(1)));
+    for _ in 0..STEPS {
+        step(deadline).await;
     }
-    let cause = format!("no reply within {deadline:?}");
+    no_reply(deadline)
+}
+
+pub(super) fn no_reply(deadline: Duration) -> RedisError {
+    timed_out(format!("no reply within {deadline:?}"))
+}
+
+pub(super) fn timed_out(cause: String) -> RedisError {
     io::Error::new(io::ErrorKind::TimedOut, cause).into()
 }
 
@@ -39,6 +45,7 @@ mod tests {
     use super::*;
     use futures_util::poll;
     use std::pin::pin;
+    use tokio::time::Instant;
 
     const DEADLINE: Duration = Duration::from_millis(250);
 

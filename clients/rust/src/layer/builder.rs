@@ -177,7 +177,7 @@ impl LayerBuilder {
         self
     }
 
-    /// Checks the settings.
+    /// Checks the settings, and that no other layer of this limiter has another limit on a rule's key.
     pub fn build(self) -> Result<RateLimitLayer, Error> {
         let invalid = |cause: String| Err(Error::Invalid(cause));
         if self.rules.is_empty() && self.choosers.is_empty() {
@@ -201,9 +201,14 @@ impl LayerBuilder {
             hops if proxies.is_empty() => Trust::Hops(hops),
             _ => return invalid("set either trusted_proxies or trusted_hops, not both".into()),
         };
+        let rules = checked(self.rules)?;
+        // Which routes a per-route layer serves shows only when requests come.
+        let unrouted = rules.iter().filter(|_| !self.per_route);
+        let claims = unrouted.map(|(key, rule)| self.limiter.claim(key.kind(), rule));
         Ok(RateLimitLayer(Arc::new(Policy {
+            _claims: claims.collect::<Result<_, _>>()?,
             limiter: self.limiter,
-            rules: checked(self.rules)?,
+            rules,
             choosers: self.choosers,
             addresses: Addresses::new(trust, self.ipv6_prefix),
             allowed: Networks::parse("allow", &self.allowed)?,

@@ -14,6 +14,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -96,7 +97,7 @@ impl<S, In, Out> Service<Request<In>> for RateLimit<S>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone + Send + 'static,
     S::Future: Send,
-    In: Send + 'static,
+    In: Body + Send + 'static,
 {
     type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
@@ -113,7 +114,12 @@ where
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let (mut parts, body) = request.into_parts();
         Box::pin(async move {
-            let Some(decision) = policy.judge(&parts).await else {
+            let decision = if request::is_preflight(&parts, &body) {
+                None
+            } else {
+                policy.judge(&parts).await
+            };
+            let Some(decision) = decision else {
                 let response = inner.call(Request::from_parts(parts, body)).await?;
                 return Ok(response.map(ResponseBody::passed));
             };

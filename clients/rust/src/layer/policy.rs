@@ -1,5 +1,6 @@
 //! Which rules a request meets.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
@@ -9,7 +10,7 @@ use super::address::{Addresses, Networks};
 use super::key::{Identified, Key};
 use super::request;
 use super::response::Respond;
-use crate::limiter::Charge;
+use crate::limiter::{Charge, Claim};
 use crate::{Decision, Identity, Limiter, Rule, Rules};
 
 pub(super) type Choose =
@@ -26,6 +27,7 @@ pub(super) struct Policy {
     pub per_route: bool,
     pub limit_headers: bool,
     pub respond: Option<Respond>,
+    pub _claims: Vec<Arc<Claim>>,
 }
 
 /// The decisions of outer layers that an inner one has displaced from the request's extensions.
@@ -46,7 +48,7 @@ pub(super) fn hand_on(request: &mut Parts, decision: Decision) {
 impl Policy {
     /// `None` if no rule applies.
     pub async fn judge(&self, request: &Parts) -> Option<Decision> {
-        if request::is_preflight(request) || self.is_exempt(request) {
+        if self.is_exempt(request) {
             return None;
         }
         let peer = request::peer(request);

@@ -5,7 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::request::Parts;
 use http::{Method, header};
+use http_body::Body;
 use percent_encoding::percent_decode_str;
+
+use crate::limiter::route_name;
 
 const LONGEST_ROUTE: usize = 256;
 
@@ -78,26 +81,19 @@ pub(super) fn route(request: &Parts) -> String {
     let template =
         template(request).filter(|template| !(by_tonic && template.ends_with("/{*rest}")));
     if let Some(template) = template {
-        return [method(request), template].concat();
+        return route_name(request.method.as_str(), template);
     }
-    let method = if by_tonic { "POST" } else { method(request) };
-    let route = [method, &String::from_utf8_lossy(&decoded_path(request))].concat();
+    let method = if by_tonic {
+        "POST"
+    } else {
+        request.method.as_str()
+    };
+    let route = route_name(method, &String::from_utf8_lossy(&decoded_path(request)));
     // The caller chose this text, and must not choose the size of a key.
     if route.len() > LONGEST_ROUTE {
         return crate::Identity::secret(route).to_string();
     }
     route
-}
-
-/// Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
-fn method(request: &Parts) -> &str {
-    match request.method.as_str() {
-        "HEAD" => "GET",
-        known @ ("GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "CONNECT" | "TRACE") => {
-            known
-        }
-        _ => "OTHER",
-    }
 }
 
 #[cfg_attr(not(feature = "axum"), expect(unused_variables))]
@@ -109,8 +105,11 @@ fn template(request: &Parts) -> Option<&str> {
     None
 }
 
-pub(super) fn is_preflight(request: &Parts) -> bool {
+/// A browser sends one without a body. With one, it is a call to any service that ignores the
+/// method, as tonic does.
+pub(super) fn is_preflight(request: &Parts, body: &impl Body) -> bool {
     request.method == Method::OPTIONS
+        && body.is_end_stream()
         && request.headers.contains_key(header::ORIGIN)
         && request
             .headers

@@ -56,6 +56,7 @@ impl LimiterBuilder {
     }
 
     /// How long a server may stay silent before it counts as down. The default is 250 ms.
+    /// Timers are coarse, so it may last some 10 ms longer.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = deadline;
         self
@@ -111,7 +112,9 @@ impl LimiterBuilder {
         Ok(Limiter(Arc::new(Shared {
             connections: connect(*deadline)?,
             settings: self,
-            last_rejection_logged: Mutex::new(None),
+            rejections: Mutex::default(),
+            #[cfg(feature = "tower")]
+            claims: Default::default(),
         })))
     }
 }

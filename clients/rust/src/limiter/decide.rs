@@ -1,7 +1,7 @@
 //! From the charges of one request to its decision.
 
 use std::sync::PoisonError;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use futures_util::future::{join, join_all};
 use redis::{FromRedisValue, RedisError, RedisResult};
@@ -12,9 +12,6 @@ use super::rules::MAX_RULES;
 use super::{Identity, Keys, Limiter, OnError, Rule};
 use crate::command::{Mode, Verdict};
 use crate::connection::is_outage;
-
-/// The least time between two log lines about commands that the server rejected.
-const REJECTION_LOG_PAUSE: Duration = Duration::from_secs(10);
 
 impl Limiter {
     pub(crate) fn charge(
@@ -167,10 +164,8 @@ impl Limiter {
         if is_outage(error) {
             return;
         }
-        let last = self.0.last_rejection_logged.lock();
-        let mut last = last.unwrap_or_else(PoisonError::into_inner);
-        if last.is_none_or(|last| last.elapsed() >= REJECTION_LOG_PAUSE) {
-            *last = Some(Instant::now());
+        let budget = self.0.rejections.lock();
+        if budget.unwrap_or_else(PoisonError::into_inner).spend() {
             let hint = match error.code() {
                 Some("MOVED" | "CROSSSLOT") => "; a cluster needs Limiter::open_cluster",
                 _ => "",

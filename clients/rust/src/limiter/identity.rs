@@ -48,7 +48,7 @@ impl Identity {
 
     /// The value of the header `name`, which is never readable in a key.
     pub fn header(name: &str, value: impl AsRef<[u8]>) -> Self {
-        let kind = format!("header.{}", name.to_ascii_lowercase());
+        let kind = format!("header.{}", name.trim().to_ascii_lowercase());
         Self::hashed(&kind, value.as_ref())
     }
 

@@ -98,6 +98,16 @@ impl Keys {
     }
 }
 
+/// Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
+pub(crate) fn route_name(method: &str, template: &str) -> String {
+    let method = match method {
+        "HEAD" => "GET",
+        "GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "CONNECT" | "TRACE" => method,
+        _ => "OTHER",
+    };
+    [method, template].concat()
+}
+
 /// Two rules share a key if and only if this is equal.
 pub(super) fn rule_part(rule: &Rule) -> String {
     let mut part = String::new();

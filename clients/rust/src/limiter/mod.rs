@@ -2,6 +2,8 @@
 
 mod builder;
 mod charge;
+#[cfg(feature = "tower")]
+mod claims;
 mod decide;
 mod decision;
 mod identity;
@@ -21,19 +23,24 @@ use redis::IntoConnectionInfo;
 
 pub use builder::LimiterBuilder;
 pub(crate) use charge::Charge;
+#[cfg(feature = "tower")]
+pub(crate) use claims::Claim;
 pub use decision::{Decision, Outcome, RuleDecision};
 pub use identity::Identity;
 pub use keys::Keys;
+pub(crate) use keys::route_name;
 pub use rate::Rate;
 pub use rule::{Algorithm, IntoRule, OnError, Rule};
 pub use rules::{Cost, Rules};
 
 use crate::Error;
 use crate::command::Mode;
-use crate::connection::Connections;
+use crate::connection::{Connections, LogBudget};
 
 /// How often [`Limiter::wait`] tries during an outage.
 const OUTAGE_POLL: Duration = Duration::from_millis(250);
+/// A refund, a settlement or a reset can make room before the advertised wait is over.
+const LONGEST_POLL: Duration = Duration::from_secs(1);
 
 /// Decides on hits. Make one and clone it: the clones share one connection to each server, on a
 /// thread that ends with the last of them.
@@ -58,7 +65,9 @@ pub struct Limiter(Arc<Shared>);
 struct Shared {
     settings: LimiterBuilder,
     connections: Connections,
-    last_rejection_logged: Mutex<Option<Instant>>,
+    rejections: Mutex<LogBudget>,
+    #[cfg(feature = "tower")]
+    claims: claims::Claims,
 }
 
 impl Limiter {
@@ -155,8 +164,8 @@ impl Limiter {
 
     /// Waits until a hit is allowed, and charges it: for workers that call a limited service.
     ///
-    /// It waits through an outage whatever the policy. It fails with [`Error::TimedOut`] as soon as
-    /// the wait is known to outlast `timeout`, and with [`Error::NeverFits`] if none is long enough.
+    /// It waits through an outage whatever the policy. It fails with [`Error::TimedOut`] at the
+    /// `timeout`, and at once with [`Error::NeverFits`] if no wait would be long enough.
     pub async fn wait(
         &self,
         identity: impl Into<Identity>,
@@ -173,16 +182,16 @@ impl Limiter {
             }
             let left = timeout.saturating_sub(start.elapsed());
             let pause = if decision.refused_by_outage() {
-                OUTAGE_POLL.min(left)
+                OUTAGE_POLL
             } else {
-                decision.retry_after().ok_or(Error::NeverFits)?
+                LONGEST_POLL.min(decision.retry_after().ok_or(Error::NeverFits)?)
             };
-            if left.is_zero() || pause > left {
+            if left.is_zero() {
                 return Err(Error::TimedOut);
             }
             // Jitter, so that workers who were told the same wait don't all return at once.
-            let jitter = (pause / 10).min(Duration::from_secs(1));
-            tokio::time::sleep((pause + jitter.mul_f64(fastrand::f64())).min(left)).await;
+            let jitter = pause.mul_f64(fastrand::f64() / 10.0);
+            tokio::time::sleep((pause + jitter).min(left)).await;
         }
     }
 

@@ -1,6 +1,6 @@
 //! When a quota's period ends.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use time::{Date, Month, UtcDateTime};
 
@@ -20,7 +20,8 @@ pub(super) fn unix_ms(time: SystemTime) -> u64 {
 pub(super) fn end_ms(spec: &Spec, now_ms: u64) -> u64 {
     let window_ms = spec.rate.window_ms;
     let origin_ms = match spec.period_end {
-        Some(end) => unix_ms(end),
+        // To the nearest millisecond, as in every client: dates from a database have microseconds.
+        Some(end) => unix_ms(end + Duration::from_micros(500)),
         None if spec.rate.months > 0 => {
             // Only a clock past the year 9999 is off the calendar.
             return end_of_months(spec.rate.months, now_ms).unwrap_or(now_ms + window_ms);

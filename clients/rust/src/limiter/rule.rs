@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::rate::{MAX_MS, MAX_UNITS, Rate};
+use super::route_name;
 use crate::Error;
 
 /// How a rule counts.
@@ -108,7 +109,8 @@ impl Rule {
     /// Names the count that a per-route layer keeps for this rule on one route, to peek at it or
     /// reset it: `route("POST", "/users/{id}")`.
     pub fn route(self, method: &str, template: &str) -> Self {
-        self.change(|spec| spec.route = Some(method.to_ascii_uppercase() + template))
+        let route = route_name(&method.trim().to_ascii_uppercase(), template);
+        self.change(|spec| spec.route = Some(route))
     }
 
     /// The most that an [`Algorithm::Bucket`] admits at once. The default is the limit.

@@ -26,6 +26,8 @@ impl Cluster {
             "yes",
             "--cluster-require-full-coverage",
             "no",
+            "--cluster-node-timeout",
+            "120000",
             "--repl-diskless-sync-delay",
             "0",
         ]);

@@ -81,6 +81,13 @@ async fn one_tonic_service_has_a_quota_for_each_call_whatever_the_method() {
         "POST /grpc.health.v1.Health/Watch",
     ];
     assert_eq!(site.statuses(calls).await, [200, 429, 200]);
+
+    let preflight = [
+        ("origin", "null"),
+        ("access-control-request-method", "POST"),
+    ];
+    let disguised = "OPTIONS /grpc.health.v1.Health/Check \0\0\0\0\0";
+    assert_eq!(site.status(disguised, &preflight).await, 429);
 }
 
 #[tokio::test]

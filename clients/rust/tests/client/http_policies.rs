@@ -142,7 +142,7 @@ async fn a_header_is_limited_by_its_hash() {
             .iter()
             .all(|key| key.starts_with("rl:{header.x-api-key:#"))
     );
-    let same = Identity::header("X-API-Key", "s3cret");
+    let same = Identity::header(" X-API-Key ", "s3cret");
     assert!(
         !server
             .limiter()
@@ -248,9 +248,17 @@ async fn invented_methods_share_one_quota() {
     let server = Server::start();
     let site = Site::behind(layer(&server).rule("1/hour").per_route());
     assert_eq!(
-        site.statuses(["FOO /", "BAR /", "PUT /"]).await,
-        [200, 429, 200]
+        site.statuses(["FOO /", "BAR /", "PUT /", "HEAD /"]).await,
+        [200, 429, 200, 200]
     );
+    for method in ["FOO", " head "] {
+        let counted = only(rule("1/hour").route(method, "/"));
+        let peek = server
+            .limiter()
+            .peek(Identity::ip("127.0.0.1"), &counted)
+            .await;
+        assert_eq!(peek.remaining(), Some(0), "{method}");
+    }
 }
 
 #[tokio::test]
@@ -288,6 +296,30 @@ async fn nested_layers_with_one_window_keep_separate_counts() {
         site.request("GET /", &[]).await.limit_and_remaining(),
         Some(("5", "0"))
     );
+}
+
+#[test]
+fn layers_with_two_limits_on_one_key_fail_at_start_up() {
+    let server = Server::start();
+    let limiter = server.limiter();
+    let layer = || RateLimitLayer::builder(limiter.clone());
+    let search = layer().rule("100/minute").build().unwrap();
+    let error = layer().rule("5/60s").build().unwrap_err().to_string();
+    assert!(
+        error.contains("5/minute would share a key with 100/minute"),
+        "{error}"
+    );
+
+    let _apart = [
+        layer().rule("100/minute"),
+        layer().rule("5/hour"),
+        layer().rule(rule("5/minute").name("login")),
+        layer().rule("5/minute").per_route(),
+        layer().rule_by(Key::path(), "5/minute"),
+    ]
+    .map(|layer| layer.build().unwrap());
+    drop((search, _apart));
+    layer().rule("5/minute").build().unwrap();
 }
 
 #[tokio::test]

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use futures_util::poll;
 use redis_rl::{Algorithm, Error, Limiter, Outcome, Rate, Rule, Rules};
 
 use crate::support::server::Server;
-use crate::support::{ALGORITHMS, admitted, eventually, only, patient, rule};
+use crate::support::{ALGORITHMS, PATIENCE, admitted, eventually, only, patient, rule};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -174,7 +174,7 @@ async fn waiting_paces_calls_or_says_why_it_cannot() {
     let daily = only(rule("1/day"));
     assert_eq!(admitted(&limiter, "a", &daily, 1).await, 1);
     assert!(matches!(
-        limiter.wait("a", &daily, HOUR).await,
+        limiter.wait("a", &daily, Duration::from_millis(10)).await,
         Err(Error::TimedOut)
     ));
     let too_much = daily.with_cost(2).unwrap();
@@ -182,6 +182,19 @@ async fn waiting_paces_calls_or_says_why_it_cannot() {
         limiter.wait("a", &too_much, HOUR).await,
         Err(Error::NeverFits)
     ));
+}
+
+#[tokio::test]
+async fn waiting_takes_the_room_that_a_refund_makes() {
+    let server = Server::start();
+    let (limiter, daily) = (server.limiter(), only(rule("1/day")));
+    let first = limiter.hit("a", &daily).await;
+    let refund = async {
+        eventually("a denial", async || server.calls("rl.fixed") > 1).await;
+        limiter.refund(&first).await.unwrap();
+    };
+    let (waited, ()) = join(limiter.wait("a", &daily, PATIENCE), refund).await;
+    assert_eq!(waited.unwrap().remaining(), Some(0));
 }
 
 #[tokio::test]

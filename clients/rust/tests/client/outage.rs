@@ -230,3 +230,19 @@ async fn a_blocked_runtime_lets_nothing_through() {
     };
     assert_eq!(hits.iter().filter(|hit| hit.allowed()).count(), 100);
 }
+
+#[tokio::test]
+async fn a_server_that_keeps_failing_and_recovering_does_not_flood_the_log() {
+    let server = Server::start();
+    let (limiter, rules) = (server.limiter(), only(rule("100/hour")));
+    let start = Instant::now();
+    for _ in 0..30 {
+        server.run("CONFIG SET maxmemory 1");
+        assert!(limiter.hit("a", &rules).await.degraded());
+        server.run("CONFIG SET maxmemory 0");
+        assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
+    }
+    let lines = [DOWN, RESUMED].map(|text| lines_with(&[&server.address(), text]) as u64);
+    assert_eq!(lines[0], lines[1]);
+    assert!((5..=5 + 5 * (start.elapsed().as_secs() / 60)).contains(&lines[0]));
+}

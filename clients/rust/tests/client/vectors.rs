@@ -59,7 +59,10 @@ async fn identity_of(
         request = request.header("x-forwarded-for", line);
     }
     let service = layer.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(()))));
-    service.oneshot(request.body(()).unwrap()).await.unwrap();
+    service
+        .oneshot(request.body(String::new()).unwrap())
+        .await
+        .unwrap();
     let [key] = server.keys().try_into().unwrap();
     server.run("FLUSHALL");
     key.split(['{', '}']).nth(1).unwrap().into()
@@ -164,6 +167,16 @@ fn a_period_end_that_has_passed_is_followed_by_whole_windows() {
     let keys = Keys::new("", &"a".into(), &rule, at(1070));
     assert_eq!(keys.key, "{id:a}:quota:60000:1120000");
     assert_eq!(keys.window, Duration::from_secs(50));
+}
+
+#[test]
+fn a_period_end_is_rounded_to_the_nearest_millisecond() {
+    for (micros, suffix) in [(1_000_123_400, ":1000123"), (1_000_123_789, ":1000124")] {
+        let end = SystemTime::UNIX_EPOCH + Duration::from_micros(micros);
+        let rule = rule("5/day").algorithm(Algorithm::Quota).period_end(end);
+        let key = Keys::new("", &"a".into(), &rule, SystemTime::UNIX_EPOCH).key;
+        assert!(key.ends_with(suffix), "{key}");
+    }
 }
 
 #[test]
