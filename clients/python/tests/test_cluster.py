@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 import redis.asyncio
+import uvloop
 from redis.crc import key_slot
 from servers import HOST, PATIENT, Redis, eventually
 from starlette.applications import Starlette
@@ -170,29 +171,38 @@ def test_outage_of_one_node_leaves_the_others_limiting(make_limiter, cluster, fa
     eventually(lambda: not limiter.peek(lost, "2/hour").degraded)
 
 
-async def test_first_hits_on_a_busy_loop_are_no_outage(cluster):
+def test_first_hits_on_a_busy_loop_are_no_outage(cluster):
     """Finding a node and connecting takes more of these turns than fit into a deadline."""
-    async with AsyncLimiter(cluster.client(redis.asyncio), deadline=0.05) as limiter:
+
+    async def main():
+        limiter = AsyncLimiter(cluster.client(redis.asyncio), deadline=0.25)
         hits = asyncio.gather(*(limiter.hit("u", "5/hour") for _ in range(20)))
         while not hits.done():
-            time.sleep(0.05)
+            time.sleep(0.025)
             await asyncio.sleep(0)
-    assert sum(map(bool, hits.result())) == 5
+        return hits.result()
+
+    assert sum(map(bool, uvloop.run(main()))) == 5
 
 
 def test_first_hit_among_busy_threads_is_no_outage(cluster):
-    """Each system call hands the interpreter to a thread that keeps it for a tenth of a second."""
-    limiter = Limiter(cluster.client(redis), deadline=0.8)
+    """The search for the nodes keeps the interpreter busy for longer than a deadline."""
+    busy_until = 0
+
+    def remap(address):
+        while time.monotonic() < busy_until:
+            pass
+        return address
+
+    client = redis.RedisCluster(host=HOST, port=cluster.nodes[0].port, address_remap=remap)
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(0.1)
+    sys.setswitchinterval(0.2)
     try:
-        with ThreadPoolExecutor(1) as pool:
-            hit = pool.submit(limiter.hit, "u", "5/hour")
-            while not hit.done():
-                pass
+        busy_until = time.monotonic() + 2.6
+        with Limiter(client, deadline=2) as limiter:
+            assert not limiter.hit("u", "5/hour").degraded
     finally:
         sys.setswitchinterval(interval)
-    assert not hit.result().degraded
 
 
 def test_plain_client_on_a_cluster_node_says_so(make_limiter, cluster, caplog):

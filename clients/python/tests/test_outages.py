@@ -49,7 +49,7 @@ def test_recovery_needs_no_traffic(make_limiter, own_server):
 def test_missing_module_is_an_error_that_says_what_to_do(make_limiter, own_server, caplog):
     with own_server.without_the_module():
         assert make_limiter(own_server.url).hit("alice", RULE).degraded
-    (record,) = caplog.records
+    (record,) = [record for record in caplog.records if record.name == "redis_rl"]
     assert record.levelno == logging.ERROR
     assert "--loadmodule" in record.getMessage()
     assert "alice" not in caplog.text

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from redis.exceptions import ResponseError
 
+from .dial import dial
 from .endpoint import Endpoint
 from .runtime import CLOSED, TIMED_OUT, Cause, Failure
 
@@ -149,7 +150,7 @@ class _Link:
         while self._unsent:
             connection = self._endpoint.connection(None)
             try:
-                await connection.connect()
+                await dial(connection)
             except Exception as error:
                 self._fail_unsent(Failure.of(Cause.REFUSED, error))
             else:
