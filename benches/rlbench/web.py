@@ -47,7 +47,9 @@ def _check_headers(name: str, port: int) -> None:
 def _wrk(redis: Server, name: str, port: int, seconds: int) -> float:
     """Requests per second. Every request must succeed, and have asked Redis if it is limited."""
     redis.client.config_resetstat()
-    report = output_of_load(["wrk", "-t1", "-c64", f"-d{seconds}s", f"http://{HOST}:{port}/"])
+    # A limiter that blocks the event loop can keep a connection waiting for seconds.
+    options = ["-t1", "-c64", f"-d{seconds}s", "--timeout", "30s"]
+    report = output_of_load(["wrk", *options, f"http://{HOST}:{port}/"])
     found = re.search(r"(\d+) requests in.*Requests/sec: *([\d.]+)", report, re.DOTALL)
     if not found or "Non-2xx" in report or "Socket errors" in report:
         raise BenchError(f"requests to {name} failed:\n{report}")

@@ -106,6 +106,13 @@ async def test_every_response_has_the_headers(async_limiter, endpoint, status):
     assert (response.status_code, response.headers["x-ratelimit-remaining"]) == (status, "1")
 
 
+async def test_non_standard_methods_share_a_quota(async_limiter, server):
+    app = FastAPI(dependencies=[Depends(RateLimit(async_limiter, "1/hour"))])
+    app.add_api_route("/", hello, methods=["PURGE", "LOCK"])
+    assert [(await get(app, method=name)).status_code for name in ("PURGE", "LOCK")] == [200, 429]
+    assert [key.rpartition("=")[2] for key in server.stored_keys()] == ["OTHER/"]
+
+
 async def test_frontend_files_share_a_quota(async_limiter, tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.js").touch()

@@ -250,6 +250,12 @@ def test_preflight_is_free_and_a_refusal_has_cors_headers(uvicorn, sanic, server
     assert (envelope.json()["ok"], envelope.headers["access-control-allow-origin"]) == (False, "*")
 
 
+def test_a_preflight_with_a_body_is_counted(uvicorn, sanic):
+    preflight = {"Origin": "https://shop.example", "Access-Control-Request-Method": "GET"}
+    for web, path in ((uvicorn, "/two/"), (sanic, "/a")):
+        assert codes(web, path, [preflight] * 5, method="OPTIONS", content=b"call")[-1] == 429
+
+
 def test_sanic_gives_two_peers_two_quotas(sanic):
     assert codes(sanic, "/a", [None] * 4) == [200, 200, 200, 429]
     assert codes(sanic, "/a", [None], source="127.0.0.2") == [200]

@@ -85,6 +85,7 @@ def test_client_of_the_wrong_kind():
         ({"trusted_proxies": ["10.0.0.0/33"]}, "trusted_proxies.*10.0.0.0/33"),
         ({"trusted_proxies": ["10.1.2.3/8"]}, "host bits"),
         ({"trusted_hops": -1}, "trusted_hops must be"),
+        ({"trusted_hops": 1, "trusted_proxies": ["10.0.0.0/8"]}, "not both"),
         ({"ipv6_prefix": 129}, "ipv6_prefix must be"),
         ({"allow": ["office"]}, "allow.*office"),
         ({"exempt": ["health"]}, "exempt path starts with /"),

@@ -25,11 +25,11 @@ async def statuses(app, times, path="/", **options):
     return [(await get(app, path, **options)).status_code for _ in range(times)]
 
 
-def fetch(web, path, headers=None, *, method="GET", source=HOST):
+def fetch(web, path, headers=None, *, method="GET", source=HOST, content=None):
     """One request to a real server, from the loopback address `source`."""
     transport = httpx.HTTPTransport(local_address=source, verify=False)
     with httpx.Client(transport=transport, timeout=60, trust_env=False) as client:
-        return client.request(method, web.url + path, headers=headers)
+        return client.request(method, web.url + path, headers=headers, content=content)
 
 
 async def send_raw(web, requests):

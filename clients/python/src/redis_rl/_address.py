@@ -74,6 +74,10 @@ class AddressResolver:
             else Networks("trusted_proxies", trusted_proxies)
         )
         self._hops = _settings.count("trusted_hops", trusted_hops or 0, most=100)
+        if self._hops and self._proxies:
+            raise ValueError(
+                "set trusted_proxies or trusted_hops, not both: trusted_hops believes every peer"
+            )
         self._ipv6_prefix = _settings.count("ipv6_prefix", ipv6_prefix, most=128)
         self._parse = lru_cache(maxsize=8192)(self._parse_uncached)
         self._has_warned = False

@@ -8,7 +8,17 @@ from ._rule import Rule
 class Check:
     """What a command needs to know about one rule. A refund finds the hit's keys in it."""
 
-    __slots__ = ("base", "cost", "end_ms", "key", "limit", "now_ms", "previous_key", "rule")
+    __slots__ = (
+        "base",
+        "cost",
+        "end_ms",
+        "key",
+        "limit",
+        "lone_hit",
+        "now_ms",
+        "previous_key",
+        "rule",
+    )
 
     def __init__(
         self,
@@ -24,8 +34,10 @@ class Check:
         self.limit = limit
         self.cost = cost
         self.previous_key = b""
+        self.lone_hit: tuple[bytes, ...] = ()
+        """The command of a hit on this rule alone, once it has been packed."""
         self.now_ms = self.end_ms = 0
-        if rule.algorithm in ("slide", "quota"):
+        if rule.has_periods:
             self._place_in_period(time_ns() // 1_000_000 if now_ms is None else now_ms, end_ms)
 
     def _place_in_period(self, now_ms: int, end_ms: int | None) -> None:

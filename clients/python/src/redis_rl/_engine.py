@@ -91,9 +91,11 @@ class Engine:
 
     async def hit(self, checks: Sequence[Check]) -> Decision:
         if len(checks) == 1:
-            router = self._router()
+            check, router = checks[0], self._router()
+            if not check.lone_hit:
+                check.lone_hit = (_commands.judge(checks, HIT),)
             expires = router.runtime.now() + router.runtime.deadline
-            (reply,) = await router.send(checks[0].key, (_commands.judge(checks, HIT),), expires)
+            (reply,) = await router.send(check.key, check.lone_hit, expires)
             decision = Decision(self._verdicts(checks, reply, HIT))
         else:
             decision = Decision(await self._judge(checks, HIT))

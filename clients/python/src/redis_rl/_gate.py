@@ -1,6 +1,7 @@
 """Applies a list of rules to an ASGI request, for the middleware and the dependency alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
+from functools import lru_cache
 from inspect import isawaitable
 from typing import Any
 
@@ -10,31 +11,10 @@ from ._check import Check
 from ._decision import NEVER, Decision, Verdict
 from ._keys import Identity, as_identity
 from ._limiter import AsyncLimiter
-from ._request import Request, Scope
+from ._request import Headers, Request, Scope, is_preflight
 from ._rule import Rule, as_rules, require_distinct_sources, unix_ms
-
-
-class Tally:
-    """What the limiters that a request has passed so far know of it."""
-
-    __slots__ = ("client", "decisions", "shown", "wraps_response")
-
-    SCOPE_KEY = "redis_rl"
-
-    def __init__(self) -> None:
-        self.client: Client | None = None
-        self.decisions: list[Decision] = []
-        self.shown: list[Decision] = []
-        """The decisions whose figures may go into headers."""
-        self.wraps_response = False
-        """Whether some layer will add those headers."""
-
-    @classmethod
-    def of(cls, scope: Scope) -> "Tally":
-        tally: Tally | None = scope.get(cls.SCOPE_KEY)
-        if tally is None:
-            tally = scope[cls.SCOPE_KEY] = cls()
-        return tally
+from ._sources import by_ip
+from ._tally import Tally
 
 
 def fallback_identity(rule: Rule, client: Client) -> Identity:
@@ -64,8 +44,8 @@ class _ExemptPaths:
         return path in self._exact or (path.startswith(self._prefixes) and "/.." not in path)
 
 
-def _is_preflight(scope: Scope) -> bool:
-    return {b"origin", b"access-control-request-method"} <= {name for name, _ in scope["headers"]}
+async def _no_decision() -> None:
+    return None
 
 
 class Gate:
@@ -84,18 +64,33 @@ class Gate:
         require_distinct_sources(self.rules)
         self._allowed_networks = Networks("allow", allow) or None
         self._exempt = _ExemptPaths(exempt) if exempt else None
+        # With the default options, all requests of a client send the same command.
+        self._depends_on_address_alone = all(
+            rule.key is by_ip() and not rule.callbacks and not rule.has_periods
+            for rule in self.rules
+        )
+        self._checks_for_address = lru_cache(maxsize=4096)(self._make_checks_for_address)
 
-    async def decide(
+    def decide(
         self, scope: Scope, client: Client, tally: Tally, route: str | None = None
-    ) -> Decision | None:
+    ) -> Awaitable[Decision | None]:
         """`None` when no rule applies to the request."""
         if (
             (self._exempt is not None and self._exempt.match(scope))
             or (self._allowed_networks is not None and client.ip in self._allowed_networks)
-            or (scope.get("method") == "OPTIONS" and _is_preflight(scope))
+            or (scope.get("method") == "OPTIONS" and is_preflight(Headers(scope)))
         ):
-            return None
-        request = Request(scope, client)
+            return _no_decision()
+        if self._depends_on_address_alone and not tally.decisions:
+            return self._engine.hit(self._checks_for_address(client.identity, route))
+        return self._decide_on_request(Request(scope, client), tally.decisions, route)
+
+    def _make_checks_for_address(self, identity: Identity, route: str | None) -> list[Check]:
+        return self._engine.checks(identity, self.rules, route=route)
+
+    async def _decide_on_request(
+        self, request: Request, earlier: Sequence[Decision], route: str | None
+    ) -> Decision | None:
         checks: list[Check] = []
         for rule in self.rules:
             identity = rule.key.read(request)
@@ -104,28 +99,23 @@ class Gate:
                 if value is not None and value not in ("", b""):
                     identity = as_identity(value, rule.key.kind)
                 elif rule.missing in ("address", "shared"):
-                    identity = fallback_identity(rule, client)
+                    identity = fallback_identity(rule, request.client)
                 elif rule.missing == "skip" or rule.shadow:
                     continue
                 else:
-                    return self._refuse_anonymous(rule, tally)
+                    return self._refuse_anonymous(rule)
             key = rule.key_for(self._engine.prefix, identity, route)
-            if checks or tally.decisions:
-                key = _unused(key, checks, tally.decisions)
+            if checks or earlier:
+                key = _unused(key, checks, earlier)
             if rule.callbacks:
                 checks.append(await _chosen_check(rule, key, request))
             else:
                 checks.append(Check(rule, key, rule.limit, rule.cost, rule.period_end_ms))
-        if not checks:
-            return None
-        decision = await self._engine.hit(checks)
-        tally.decisions.append(decision)
-        return decision
+        return await self._engine.hit(checks) if checks else None
 
-    def _refuse_anonymous(self, rule: Rule, tally: Tally) -> Decision:
+    def _refuse_anonymous(self, rule: Rule) -> Decision:
         decision = anonymous_refusal(rule)
         self._engine.report(decision)
-        tally.decisions.append(decision)
         return decision
 
 

@@ -6,38 +6,14 @@ middleware to mean that lifespan is unsupported, and starts anyway. So `Starlett
 wrapped, through the ASGI interface alone.
 """
 
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, TypeAlias
 
-from ._gate import Tally
 from ._request import Scope
-from ._responses import limit_headers
 from ._stack import check_stack
-
-Message: TypeAlias = MutableMapping[str, Any]
-Receive: TypeAlias = Callable[[], Awaitable[Message]]
-Send: TypeAlias = Callable[[Message], Awaitable[None]]
-
-_RESPONSE_STARTS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
+from ._tally import Receive, Send, tally_of
 
 start_up_checks: list[Callable[[], object]] = []
-
-
-def adding_headers(send: Send, tally: Tally) -> Send:
-    """`send` with the rate-limit headers, unless a layer further out adds them."""
-    if tally.wraps_response:
-        return send
-    tally.wraps_response = True
-
-    def send_with_headers(message: Message) -> Awaitable[None]:
-        if tally.shown and message["type"] in _RESPONSE_STARTS:
-            # A copy, because an application may send the same response object many times.
-            headers = [*message.get("headers", ()), *limit_headers(tally.shown)]
-            message = {**message, "headers": headers}
-        return send(message)
-
-    return send_with_headers
 
 
 @cache
@@ -53,7 +29,7 @@ def wrap_starlette() -> None:
         if scope["type"] == "lifespan":
             await _check_start_up(app, receive, send)
         else:
-            send = adding_headers(send, Tally.of(scope))
+            send = tally_of(scope).adding_headers(send)
         await original(app, scope, receive, send)
 
     Starlette.__call__ = call  # type: ignore[assignment,method-assign]

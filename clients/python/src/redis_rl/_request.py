@@ -21,6 +21,12 @@ def client_of(scope: Scope, resolver: AddressResolver) -> Client:
     return resolver.resolve(peer[0] if peer else None, forwarded_for, scope.get("server"))
 
 
+def is_preflight(headers: Mapping[str, str]) -> bool:
+    """For an `OPTIONS` request. One with a body is no browser's, and may be a call in disguise."""
+    has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+    return "origin" in headers and "access-control-request-method" in headers and not has_body
+
+
 def id_of(user: Any) -> Any:
     """The id of whatever an application stores as its user, or `None` for an anonymous one."""
     if user is None or isinstance(user, IdentityValue):
@@ -39,7 +45,7 @@ def id_of(user: Any) -> Any:
     return None if found is None else str(found)
 
 
-class _Headers(Mapping[str, str]):
+class Headers(Mapping[str, str]):
     """The first value of each header, under its name in any letter case."""
 
     def __init__(self, scope: Scope) -> None:
@@ -96,7 +102,7 @@ class Request:
 
     @property
     def headers(self) -> Mapping[str, str]:
-        return _Headers(self.scope)
+        return Headers(self.scope)
 
     @property
     def query_params(self) -> Mapping[str, str]:

@@ -92,6 +92,8 @@ class Rule:
             if callable(value)
         }
 
+        self.has_periods = self.algorithm in ("slide", "quota")
+        """Whether its key depends on the time."""
         months = self.rate.months if self.algorithm == "quota" else 0
         window = f"{months}mo" if months else self.rate.window_ms
         self._key_head = f":{self.algorithm}:{window}".encode() + _keys.field("name", name)
@@ -121,7 +123,7 @@ def unix_ms(moment: object) -> int:
         raise ValueError(f"period_end must be a datetime or Unix seconds, not {moment!r}")
     if (moment - time()) * 1000 > MAX_WINDOW_MS:
         raise ValueError("period_end must be within the next 366 days")
-    return round(moment * 1000)
+    return int(moment * 1000 + 0.5)
 
 
 _rule_from_text = lru_cache(maxsize=1024)(Rule)

@@ -6,13 +6,14 @@ from typing import TypeAlias
 from . import _settings
 from ._address import DEFAULT_IPV6_PREFIX, AddressResolver, NetworkList
 from ._decision import Decision
-from ._gate import Gate, Tally
+from ._gate import Gate
 from ._limiter import AsyncLimiter
-from ._outermost import Receive, Send, adding_headers, wrap_starlette
+from ._outermost import wrap_starlette
 from ._request import Request, Scope, client_of
 from ._responses import RefusalCallback, checked_refusal, json_refusal, render
 from ._rule import Rule
 from ._stack import Guard, check_stack
+from ._tally import Receive, Send, tally_of
 
 __all__ = ["RateLimitMiddleware", "Request"]
 
@@ -61,13 +62,15 @@ class RateLimitMiddleware(Guard):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
-        tally = Tally.of(scope)
-        send = adding_headers(send, tally)
+        tally = tally_of(scope)
+        send = tally.adding_headers(send)
         client = tally.client = client_of(scope, self._resolver)
         decision = await self._gate.decide(scope, client, tally)
         scope.setdefault("state", {})["rate_limit"] = decision
-        if decision is not None and self._shows_headers:
-            tally.shown.append(decision)
+        if decision is not None:
+            tally.decisions += (decision,)
+            if self._shows_headers:
+                tally.shown += (decision,)
         if decision is None or decision.allowed:
             return await self.app(scope, receive, send)
         return await self._refuse(decision, scope, receive, send)

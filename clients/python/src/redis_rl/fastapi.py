@@ -11,17 +11,22 @@ from starlette.routing import Mount
 from . import _settings
 from ._address import DEFAULT_IPV6_PREFIX, AddressResolver, NetworkList
 from ._decision import Decision
-from ._gate import Gate, Tally
+from ._gate import Gate
 from ._limiter import AsyncLimiter
 from ._outermost import wrap_starlette
 from ._request import Scope, client_of
 from ._responses import RefusalCallback, checked_refusal, json_refusal, render
 from ._rule import Rule
 from ._stack import Guard, flat_routes
+from ._tally import tally_of
 
 __all__ = ["RateLimit", "RateLimitExceeded"]
 
 wrap_starlette()
+
+# Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE")
+_QUOTA_OF_METHOD = {method: method for method in _METHODS} | {"HEAD": "GET"}
 
 
 class RateLimitExceeded(HTTPException):
@@ -73,12 +78,15 @@ class RateLimit(Guard):
 
     async def __call__(self, connection: HTTPConnection) -> Decision | None:
         scope = connection.scope
-        tally = Tally.of(scope)
+        tally = tally_of(scope)
         client = (self._inherits_client and tally.client) or client_of(scope, self._resolver)
         decision = await self._gate.decide(scope, client, tally, self._group or _route(scope))
-        if decision is not None and self._shows_headers:
-            tally.shown.append(decision)
-        if decision is not None and not decision.allowed:
+        if decision is None:
+            return None
+        tally.decisions += (decision,)
+        if self._shows_headers:
+            tally.shown += (decision,)
+        if not decision.allowed:
             status, body, headers = await render(self._refusal, decision)
             # A dependency can only raise, and the stock handler would rewrite the body.
             handlers, _ = scope.get("starlette.exception_handlers", ({}, {}))
@@ -100,8 +108,7 @@ def _route(scope: Scope) -> str:
     prefix = _mount_template(scope["router"].routes, mounted_at) if mounted_at else ""
     # The files of a frontend have no route of their own.
     template = getattr(route, "path_format", "/{path}")
-    # HEAD runs the handler of GET, and must not double its quota.
-    return f"{'GET' if method == 'HEAD' else method}{prefix}{template}"
+    return f"{_QUOTA_OF_METHOD.get(method, 'OTHER')}{prefix}{template}"
 
 
 def _mount_template(routes: Iterable[Any], mounted_at: str) -> str:

@@ -18,7 +18,7 @@ from ._keys import Identity, IdentityValue, as_identity, encode
 from ._limiter import AsyncLimiter
 from ._memory import MemoryStorage
 from ._rate import rate_text
-from ._request import client_of, id_of
+from ._request import client_of, id_of, is_preflight
 from ._responses import RefusalCallback, checked_refusal, json_refusal, render, text_limit_headers
 from ._rule import Rule, as_rules, require_distinct_sources
 from ._settings import Count, Seconds
@@ -266,12 +266,7 @@ async def _allow_alone(limiter: Any, request: _Request) -> bool:
 
 async def throttle_rate(request: _Request) -> bool:
     """Whether the request may go ahead. Its decisions are left in `request.ctx.rate_limits`."""
-    headers = request.headers
-    if (
-        request.method == "OPTIONS"
-        and "origin" in headers
-        and "access-control-request-method" in headers
-    ):
+    if request.method == "OPTIONS" and is_preflight(request.headers):
         return True
     for stage in _stages(request.app.config.get("REQUEST_LIMITERS") or ()):
         allow = _allow_together if isinstance(stage, list) else _allow_alone

@@ -13,13 +13,13 @@ from . import _commands, _settings
 from ._address import AddressResolver, Networks
 from ._check import Check
 from ._engine import Engine
-from ._gate import Tally
 from ._keys import encode
 from ._limiter import DEFAULT_DEADLINE, DEFAULT_PREFIX, AsyncLimiter
 from ._outermost import start_up_checks, wrap_starlette
 from ._request import client_of
 from ._responses import envelope_refusal, render
 from ._rule import Rule
+from ._tally import tally_of
 
 __all__ = ["rate_limit_middleware", "sliding_window_incr"]
 
@@ -72,12 +72,12 @@ async def rate_limit_middleware(
     if not settings.enabled or request.method == "OPTIONS" or client is None:
         return await call_next(request)
 
-    tally = Tally.of(request.scope)
+    tally = tally_of(request.scope)
     tally.client = client_of(request.scope, settings.resolver)
     address = tally.client.address.encode()
     key = settings.prefix + (b"{%b}" % address if isinstance(client, RedisCluster) else address)
     decision = await _engine_for(client).hit([Check(settings.rule, key, settings.rule.limit, 1)])
-    tally.shown.append(decision)
+    tally.shown += (decision,)
     if decision.allowed:
         return await call_next(request)
     status, body, headers = await render(envelope_refusal, decision)

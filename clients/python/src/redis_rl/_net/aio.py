@@ -35,7 +35,8 @@ class AsyncRuntime:
         self._tick_length = min(max(deadline / 25, 0.002), 0.01)
         self._now = 0.0
         self._ticked_at = 0.0
-        self._waiting: list[tuple[asyncio.Future[Any], float]] = []
+        self._waiting: dict[float, list[asyncio.Future[Any]]] = {}
+        """By their expiry, which all calls between two ticks share."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def now(self) -> float:
@@ -46,7 +47,7 @@ class AsyncRuntime:
         future = self.loop.create_future()
         if not self._waiting:
             self._schedule_tick()
-        self._waiting.append((future, expires))
+        self._waiting.setdefault(expires, []).append(future)
         return future
 
     def _schedule_tick(self) -> None:
@@ -56,11 +57,13 @@ class AsyncRuntime:
     def _tick(self) -> None:
         elapsed = monotonic() - self._ticked_at
         self._now += elapsed if elapsed < 3 * self._tick_length else self._tick_length / 2
-        self._waiting = [entry for entry in self._waiting if not entry[0].done()]
-        overdue = [future for future, expires in self._waiting if expires <= self._now]
-        if overdue:
-            self._waiting = [entry for entry in self._waiting if entry[1] > self._now]
-            self._time_out(overdue, _TURNS_OF_GRACE)
+        waiting, self._waiting = self._waiting, {}
+        for expires, futures in waiting.items():
+            if pending := [future for future in futures if not future.done()]:
+                if expires > self._now:
+                    self._waiting[expires] = pending
+                else:
+                    self._time_out(pending, _TURNS_OF_GRACE)
         if self._waiting:
             self._schedule_tick()
 

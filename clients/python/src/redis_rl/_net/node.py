@@ -65,7 +65,7 @@ class Node:
         self._closed = False
 
     async def exchange(self, commands: Sequence[bytes], expires: float) -> list[Any]:
-        """For each command: its reply, a `Failure` or a `Redirect`."""
+        """For each command: its reply, a `Failure` or, from a `ClusterNode`, a `Redirect`."""
         if (down := self._down) is not None:
             self._wanted_at = monotonic()
             return [down] * len(commands)
@@ -99,7 +99,7 @@ class Node:
 
     def _on_error(self, link: Link, error: Exception) -> Failure | Redirect:
         if redirect := _redirect(error):
-            return redirect
+            return self._on_redirect(redirect)
         failure = Failure.of(Cause.REJECTED, error)
         if isinstance(error, exceptions.ReadOnlyError):
             # After a failover, only a new connection reaches the new master.
@@ -114,6 +114,11 @@ class Node:
         else:
             self.log.rejected(failure.message)
         return failure
+
+    def _on_redirect(self, redirect: Redirect) -> Failure | Redirect:
+        message = "the server is a cluster node, so give the limiter a RedisCluster client"
+        self.log.rejected(message)
+        return Failure(Cause.REJECTED, message)
 
     def _go_down(self, link: Link, failure: Failure) -> None:
         with self._lock:
@@ -147,3 +152,8 @@ class Node:
         # An error reply counts: an ACL may forbid PING.
         replies = await self._link.exchange(_PING, self._runtime.now() + within)
         return not isinstance(replies, Failure)
+
+
+class ClusterNode(Node):
+    def _on_redirect(self, redirect: Redirect) -> Redirect:
+        return redirect

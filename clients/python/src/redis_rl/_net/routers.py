@@ -10,7 +10,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from .._commands import command
 from .endpoint import Address, ClusterLayout, Endpoint, Layout, SentinelLayout
-from .node import Node, Redirect
+from .node import ClusterNode, Node, Redirect
 from .runtime import Cause, Failure, Job, Runtime
 
 _ASKING = command(b"ASKING")
@@ -44,22 +44,13 @@ def open_router(layout: Layout, runtime: Runtime) -> Router:
     return _Single(layout, runtime)
 
 
-def _without_redirects(node: Node, replies: list[Any]) -> list[Any]:
-    for position, reply in enumerate(replies):
-        if isinstance(reply, Redirect):
-            message = "the server is a cluster node, so give the limiter a RedisCluster client"
-            node.log.rejected(message)
-            replies[position] = Failure(Cause.REJECTED, message)
-    return replies
-
-
 class _Single(Router):
     def __init__(self, endpoint: Endpoint, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._node = Node(runtime, endpoint)
 
-    async def send(self, key: bytes, commands: Sequence[bytes], expires: float) -> list[Any]:
-        return _without_redirects(self._node, await self._node.exchange(commands, expires))
+    def send(self, key: bytes, commands: Sequence[bytes], expires: float) -> Awaitable[list[Any]]:
+        return self._node.exchange(commands, expires)
 
     def close(self) -> None:
         self._node.close()
@@ -67,6 +58,8 @@ class _Single(Router):
 
 class _Discovering(Router):
     """Keeps a map of which server holds what, and renews it in the background."""
+
+    _node_class = Node
 
     def __init__(self, template: Endpoint, runtime: Runtime) -> None:
         super().__init__(runtime)
@@ -90,7 +83,7 @@ class _Discovering(Router):
 
     def _node(self, address: Address) -> Node:
         return self._nodes.get(address) or self._nodes.setdefault(
-            address, Node(self.runtime, self._template.at(address), self._refresh_soon)
+            address, self._node_class(self.runtime, self._template.at(address), self._refresh_soon)
         )
 
     def _refresh_soon(self) -> Job | None:
@@ -138,8 +131,8 @@ class _Sentinel(_Discovering):
         # A replaced master goes on accepting writes for some seconds, and then loses them.
         if monotonic() - self._refreshed_at > _SENTINEL_REFRESH_INTERVAL:
             self._refresh_soon()
-        node, replies = await self._send_to_owner(key, commands, expires)
-        return replies if node is None else _without_redirects(node, replies)
+        _, replies = await self._send_to_owner(key, commands, expires)
+        return replies
 
     def close(self) -> None:
         super().close()
@@ -170,6 +163,8 @@ class _Sentinel(_Discovering):
 
 
 class _Cluster(_Discovering):
+    _node_class = ClusterNode
+
     def __init__(self, layout: ClusterLayout, runtime: Runtime) -> None:
         super().__init__(layout.node, runtime)
         self._layout = layout
