@@ -31,15 +31,23 @@ class Tally:
         if self.wraps_response:
             return send
         self.wraps_response = True
+        return _SendWithHeaders(send, self)
 
-        def send_with_headers(message: Message) -> Awaitable[None]:
-            if message["type"] in _RESPONSE_STARTS and self.shown:
-                # A copy, because an application may send the same response object many times.
-                headers = [*message.get("headers", ()), *limit_headers(self.shown)]
-                message = {**message, "headers": headers}
-            return send(message)
 
-        return send_with_headers
+class _SendWithHeaders:
+    """One object where a closure would be four. The tally must not hold `send`: that is a cycle."""
+
+    __slots__ = ("_send", "_tally")
+
+    def __init__(self, send: Send, tally: Tally) -> None:
+        self._send = send
+        self._tally = tally
+
+    def __call__(self, message: Message) -> Awaitable[None]:
+        if message["type"] in _RESPONSE_STARTS and (shown := self._tally.shown):
+            # A copy, because an application may send the same response object many times.
+            message = {**message, "headers": [*message.get("headers", ()), *limit_headers(shown)]}
+        return self._send(message)
 
 
 def tally_of(scope: Scope) -> Tally:
