@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
 
 use super::key::REPLICATED_COMMANDS;
-use super::{Description, Entry, FAILED, OK, options, register};
+use super::{Description, Entry, FAILED, OK, options, product, register};
 use crate::MODULE;
 
 pub type Command = (Description, Entry);
@@ -62,7 +62,7 @@ unsafe extern "C" fn RedisModule_OnLoad(
 unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> {
     // SAFETY: the caller vouches for the context, and the version comes before any newer function.
     unsafe {
-        if raw::RedisModule_GetServerVersion.map_or(0, |version| version()) < OLDEST_SERVER {
+        if product::version() < OLDEST_SERVER {
             return Err("it needs Redis 6.2 or later, or Valkey".into());
         }
         if argc > 0 {

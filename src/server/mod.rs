@@ -18,6 +18,7 @@ mod description;
 mod key;
 mod load;
 mod options;
+mod product;
 mod register;
 mod unload;
 

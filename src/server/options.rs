@@ -1,12 +1,11 @@
 //! The module's option bits.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::OK;
+use super::product::is_valkey;
 
 /// Valkey refuses atomic slot migration unless every module sets this. Redis may give the bit
 /// another meaning.
@@ -41,12 +40,4 @@ pub unsafe fn prepare(context: *mut RedisModuleCtx, closing: Closing) {
     let options = LASTING.load(Relaxed) | closing as c_int;
     // SAFETY: the caller vouches for the context.
     unsafe { api!(RedisModule_SetModuleOptions)(context, options) };
-}
-
-fn is_valkey() -> bool {
-    let mut function = ptr::null_mut::<c_void>();
-    // SAFETY: the server writes one pointer, if it has a function of that name.
-    unsafe {
-        api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast()) == OK
-    }
 }

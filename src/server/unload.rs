@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 
 use redis_module::raw::RedisModuleCtx;
 
-use super::{FAILED, OK};
+use super::{FAILED, OK, product};
 use crate::MODULE;
 
 const COMMAND_PREFIX: &str = "rl.";
@@ -61,12 +61,18 @@ fn names_our_command(rule: &str) -> bool {
 fn is_at_risk(client: &str) -> bool {
     let last_command = field(client, "cmd").to_ascii_lowercase();
     let flags = field(client, "flags");
-    let unloads = matches!(&*last_command, "exec" | "module" | "module|unload");
+    // Blocked, or woken but not yet resumed.
+    let waits = flags.contains(['b', 'u']);
+    let unloads = !waits && matches!(&*last_command, "exec" | "module" | "module|unload");
     let in_transaction = flags.contains('x') && !unloads;
-    // Any command behind a blocked one may have been looked up already.
-    let blocked = flags.contains('b');
     let is_our_primary = flags.contains('M');
-    !is_our_primary && (last_command.starts_with(COMMAND_PREFIX) || in_transaction || blocked)
+    !is_our_primary
+        && (last_command.starts_with(COMMAND_PREFIX) || in_transaction || waits && looks_ahead())
+}
+
+/// Whether the server looks up pipelined commands before their turn.
+fn looks_ahead() -> bool {
+    product::version() >= 0x08_00_00 || product::is_valkey()
 }
 
 fn field<'a>(client: &'a str, name: &str) -> &'a str {

@@ -148,6 +148,33 @@ fn a_paused_call_never_runs_as_another_command() {
 }
 
 #[test]
+fn a_call_behind_a_blocked_one_is_dropped_only_where_the_server_has_looked_it_up() {
+    let server = Server::start();
+    let mut admin = server.client();
+    let about: String = admin.call("INFO server");
+    let looks_ahead = server.is_at_least(8, 0) || about.contains("valkey_version");
+    // The worker is still blocked at the unload, or has just been woken.
+    for first in ["PING", "LPUSH jobs 1"] {
+        let mut worker = server.client();
+        let calls = ["BLPOP jobs 0", "RL.FIXED k 3600"];
+        let packed = calls.map(|line| Client::command(line).get_packed_command());
+        (worker.connection.send_packed_command(&packed.concat())).unwrap();
+        eventually("the worker waits", || {
+            admin.info_number("clients", "blocked_clients") == 1
+        });
+        admin.pipeline::<Value>([first, "MODULE UNLOAD rl"]);
+        reuse_freed_memory(&mut admin);
+        admin.run("LPUSH jobs 2");
+        if !looks_ahead {
+            assert!(worker.connection.recv_response().is_ok());
+        }
+        assert_eq!(admin.int("EXISTS k"), 0);
+        admin.run("DEL jobs");
+        admin.send::<()>(redis::cmd("MODULE").arg("LOAD").arg(module_path()));
+    }
+}
+
+#[test]
 fn the_module_stays_where_it_cannot_see_what_refers_to_it() {
     for (config, cause) in [
         ("rename-command CLIENT other", "it needs the commands"),
