@@ -29,7 +29,7 @@ demo: build server ## Start a server and the FastAPI example
 	@$(NEED) python-venv
 	$(MAKE) -C clients/python demo
 
-test: lint test-module test-python test-rust ## Run the linters and every quick test
+test: lint lint-bench test-module test-python test-rust ## Run the linters and every quick test
 
 lint: ## Check the module's formatting and lints
 	@$(NEED) cc libclang rustfmt clippy
