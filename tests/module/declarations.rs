@@ -66,8 +66,7 @@ fn flags_and_categories_tell_writes_from_administration() {
     assert!(flags("rl.top").contains(&"admin".into()));
 
     if server.is_at_least(7, 2) {
-        let writes: Vec<String> = client.call("ACL CAT write");
-        assert!(limiting.iter().all(|&name| writes.contains(&name.into())));
+        assert_eq!(log_in(&server, "+@write ~*").int("RL.FIXED k 60"), 1);
         let mut client = log_in(&server, "+@all -@admin ~*");
         assert!(client.error("RL.TOP").starts_with("NOPERM"));
     }

@@ -187,6 +187,38 @@ fn keys_that_hold_something_else() {
 }
 
 #[test]
+fn every_other_type_is_refused_as_a_key_and_serves_as_a_ban() {
+    let server = Server::start();
+    let mut client = server.client();
+    let mut makers = vec![
+        "RPUSH k a",
+        "SADD k a",
+        "HSET k a b",
+        "ZADD k 1 a",
+        "XADD k * a b",
+    ];
+    if server.is_at_least(8, 8) {
+        // A type that the bindings do not know.
+        makers.push("ARSET k 0 a");
+    }
+    let calls = [
+        "RL.SLIDE k p 60 0 0",
+        "RL.SLIDE s k 60 0 0 LIMIT 5",
+        "RL.FIXED k 60",
+        "RL.BUCKET k 60 LIMIT 5 FORCE",
+        "RL.QUOTA k 60 LIMIT 5",
+    ];
+    let calls = calls.map(|line| (line.to_owned(), "wrong kind of value"));
+    for maker in makers {
+        client.run("DEL k");
+        client.run(maker);
+        refuses(&mut client, "WRONGTYPE ", &calls);
+        let (allowed, wait, _) = client.decide_all("RL.ALL q QUOTA 60 LIMIT 5 BAN k 60");
+        assert_eq!((allowed, wait), (0, -1), "{maker}");
+    }
+}
+
+#[test]
 fn an_error_in_the_last_rule_undoes_charges_bans_and_repairs() {
     let server = Server::start();
     let mut client = server.client();
