@@ -34,15 +34,20 @@ def _allow(run: Run, measure: str, server: Server, contender: Contender, load: L
     """
     hits_per_window = LIVE_HITS * load.clients
     load = replace(load, step_ms=WINDOW * 1000 / hits_per_window)
-    server.client.flushall()
-    contender.fill_previous_window(server, replace(load, pipeline=Load.pipeline))
+
+    def start_afresh() -> None:
+        server.client.flushall()
+        contender.fill_previous_window(server, replace(load, pipeline=Load.pipeline))
+
     rates = run.samples[f"{measure} rate", contender.name]
     if not rates:
+        start_afresh()
         command = contender.command(server)
         probe = load.send(server, command, 3 * load.clients, contender.allowed, load.clients)
         rates = [probe.hits_per_second]
     rate = median(rates)
 
+    start_afresh()
     command = contender.command(server, log_window=hits_per_window / rate)
     warm_up = hits_per_window * 3 // 2 if contender.keeps_log else 2 * load.clients
     hits = int(rate * _SAMPLE_SECONDS * run.scale)
