@@ -1,6 +1,5 @@
 # `make help` lists the targets.
 
-PORT ?= 6379
 RL_SERVER ?= redis-server
 export RL_SERVER
 
@@ -21,9 +20,15 @@ help: ## List the targets
 server:
 	@$(NEED) $(filter redis-server,$(RL_SERVER)) redis-cli
 
-run: build server ## Start a server with the module on loopback (PORT=6379)
-	@printf '\nIn another terminal, try:\n\n    redis-cli -p $(PORT) RL.FIXED user:42 60 LIMIT 5\n\n'
-	$(RL_SERVER) redis.conf.example --port $(PORT)
+# Installing Redis through apt also starts one on 6379, without the module.
+run: build server ## Start a server with the module on loopback (PORT=6379, or the next free one)
+	@port='$(PORT)'; \
+	if [ -z "$$port" ]; then \
+	    port=6379; \
+	    while redis-cli -p $$port PING >/dev/null 2>&1; do port=$$((port + 1)); done; \
+	fi; \
+	printf '\nIn another terminal, try:\n\n    redis-cli -p %s RL.FIXED user:42 60 LIMIT 5\n\n' $$port; \
+	exec $(RL_SERVER) redis.conf.example --port $$port
 
 demo: build server ## Start a server and the FastAPI example
 	@$(NEED) python-venv
