@@ -15,7 +15,7 @@ build: ## Build ./librl.so (the default)
 	@cmp -s $(BUILT) librl.so || { cp $(BUILT) librl.so.$$$$ && mv librl.so.$$$$ librl.so; }
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 server:
 	@$(NEED) $(filter redis-server,$(RL_SERVER)) redis-cli
@@ -53,6 +53,6 @@ test-rust: build server ## Test the Rust client and the Node example
 	$(MAKE) -C clients/rust test
 
 clean: ## Remove what was built
-	rm -rf librl.so dist target clients/rust/target clients/python/.venv
+	rm -rf librl.so dist target */target */*/target benches/.venv* benches/out clients/python/.venv
 
 include $(wildcard mk/*.mk)
