@@ -46,11 +46,12 @@ impl Slide {
         })
     }
 
-    /// What still counts of the previous window, rounded up.
+    /// The current count plus what still counts of the previous one, rounded up.
     #[inline]
-    fn carried(&self) -> u64 {
+    fn used(&self) -> u64 {
         let overlap = self.window - self.elapsed.clamp(0, self.window.into()) as u64;
-        (u128::from(self.previous) * u128::from(overlap)).div_ceil(self.window.into()) as u64
+        let carried = u128::from(self.previous) * u128::from(overlap);
+        self.current.count + carried.div_ceil(self.window.into()) as u64
     }
 
     /// The shortest wait until use, which now exceeds `target`, has fallen to it.
@@ -72,7 +73,7 @@ impl Slide {
 impl Meter for Slide {
     #[inline]
     fn room(&self) -> Option<u64> {
-        self.limit.checked_sub(self.current.count + self.carried())
+        self.limit.checked_sub(self.used())
     }
 
     fn wait_for(&self, cost: u64) -> Wait {
@@ -81,7 +82,8 @@ impl Meter for Slide {
 
     #[inline]
     fn wait_until_idle(&self) -> Wait {
-        if self.current.count == 0 && self.carried() == 0 {
+        // After a hit the first test settles it, without a division.
+        if self.current.count == 0 && self.used() == 0 {
             return Wait::NONE;
         }
         self.wait_until(0)
@@ -89,7 +91,7 @@ impl Meter for Slide {
 
     #[inline]
     fn charge(&mut self, cost: u64) -> Result<Write> {
-        meter::add_use(self.current.count + self.carried(), cost)?;
+        meter::add_use(self.used(), cost)?;
         self.current.add(cost)
     }
 

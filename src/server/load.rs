@@ -1,13 +1,13 @@
 //! Loading and unloading the module.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 use std::io;
 use std::panic::catch_unwind;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
 
 use super::key::REPLICATED_COMMANDS;
-use super::{Description, Entry, FAILED, OK, options, product, register};
+use super::{Description, Entry, FAILED, OK, log, options, product, register};
 use crate::MODULE;
 
 pub type Command = (Description, Entry);
@@ -51,9 +51,8 @@ unsafe extern "C" fn RedisModule_OnLoad(
     let Err(cause) = loaded.unwrap_or_else(|_| Err("an internal error".into())) else {
         return OK;
     };
-    let line = CString::new(format!("rl cannot load: {cause}")).unwrap_or_default();
-    // SAFETY: the format takes one string.
-    unsafe { api!(RedisModule_Log)(context, c"warning".as_ptr(), c"%s".as_ptr(), line.as_ptr()) };
+    // SAFETY: the context is that of this call.
+    unsafe { log::warning(context, format!("rl cannot load: {cause}")) };
     FAILED
 }
 

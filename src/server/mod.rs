@@ -17,6 +17,7 @@ mod clock;
 mod description;
 mod key;
 mod load;
+mod log;
 mod options;
 mod product;
 mod register;

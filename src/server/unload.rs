@@ -12,24 +12,23 @@ use std::ptr::NonNull;
 
 use redis_module::raw::RedisModuleCtx;
 
-use super::{FAILED, OK, product};
+use super::{FAILED, OK, log, product};
 use crate::MODULE;
 
 const COMMAND_PREFIX: &str = "rl.";
 
 /// The error is a line for the log.
-type Result<T> = std::result::Result<T, &'static CStr>;
+type Result<T> = std::result::Result<T, &'static str>;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c_int {
     // SAFETY: the context is that of this call.
     let unloaded = catch_unwind(|| unsafe { unload(context) });
-    let Err(cause) = unloaded.unwrap_or(Err(c"an internal error")) else {
+    let Err(cause) = unloaded.unwrap_or(Err("an internal error")) else {
         return OK;
     };
-    let (level, format) = (c"warning", c"rl cannot unload: %s");
-    // SAFETY: the format takes one string.
-    unsafe { api!(RedisModule_Log)(context, level.as_ptr(), format.as_ptr(), cause.as_ptr()) };
+    // SAFETY: the context is that of this call.
+    unsafe { log::warning(context, format!("rl cannot unload: {cause}")) };
     FAILED
 }
 
@@ -39,11 +38,11 @@ unsafe fn unload(context: *mut RedisModuleCtx) -> Result<()> {
     // SAFETY: the caller vouches for the context.
     let run = |command, arguments: &[&str]| unsafe { run(context, command, arguments) };
     if !run(c"CONFIG", &["GET", "io-threads"])?.ends_with("\n1\r\n") {
-        return Err(c"it is not safe with io-threads above 1; restart instead");
+        return Err("it is not safe with io-threads above 1; restart instead");
     }
     let users = run(c"ACL", &["LIST"])?.to_ascii_lowercase();
     if users.split_whitespace().any(names_our_command) {
-        return Err(c"an ACL rule names one of its commands; remove the rule first");
+        return Err("an ACL rule names one of its commands; remove the rule first");
     }
     for client in run(c"CLIENT", &["LIST"])?.lines() {
         if is_at_risk(client) {
@@ -86,7 +85,7 @@ fn field<'a>(client: &'a str, name: &str) -> &'a str {
 /// # Safety
 /// `context` is valid.
 unsafe fn run(context: *mut RedisModuleCtx, command: &CStr, arguments: &[&str]) -> Result<String> {
-    const MISSING: &CStr = c"it needs the commands ACL, CLIENT and CONFIG; restart instead";
+    const MISSING: &str = "it needs the commands ACL, CLIENT and CONFIG; restart instead";
     // SAFETY: `v` takes an array of strings and its length. The strings live until the call has
     // returned, and the reply until its text is copied.
     let text = unsafe {

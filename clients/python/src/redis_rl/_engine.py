@@ -15,7 +15,7 @@ from ._errors import LimiterError, NeverFitsError, WaitTimeoutError
 from ._keys import IdentityValue, as_identity, checked_prefix
 from ._memory import MemoryStorage
 from ._net.routers import Router
-from ._net.runtime import Failure
+from ._net.runtime import Failure, Runtime
 from ._rule import OUTAGE_POLICIES, Rule, as_rules, require_distinct
 from ._settings import Count
 
@@ -51,6 +51,11 @@ def _by_slot(router: Router, checks: Iterable[Check]) -> dict[int, list[Check]]:
     for check in checks:
         groups.setdefault(router.slot(check.key), []).append(check)
     return groups
+
+
+def _for_next_slot(runtime: Runtime, expires: float) -> float:
+    """A silent node may have spent the deadline; the healthy ones still get their say."""
+    return max(expires, runtime.now() + runtime.deadline / 5)
 
 
 class Engine:
@@ -209,8 +214,7 @@ class Engine:
                     await self._correct(charged, int((monotonic() - last_reply_at) * 1000))
                 break
             last_reply_at = monotonic()
-            # A silent node may have spent the deadline; the healthy ones still get their say.
-            expires = max(expires, runtime.now() + runtime.deadline / 5)
+            expires = _for_next_slot(runtime, expires)
         return sorted(verdicts, key=lambda verdict: checks.index(verdict.check))
 
     def _verdicts(self, checks: Sequence[Check], reply: Any, mode: Arguments) -> list[Verdict]:
@@ -263,5 +267,5 @@ class Engine:
             for group in _by_slot(router, checks).values():
                 (reply,) = await router.send(group[0].key, [_commands.judge(group, mode)], expires)
                 complete = complete and not isinstance(reply, Failure)
-                expires = max(expires, runtime.now() + runtime.deadline / 5)
+                expires = _for_next_slot(runtime, expires)
         return complete

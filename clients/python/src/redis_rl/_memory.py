@@ -10,7 +10,7 @@ from ._check import Check
 from ._decision import NEVER, Decision, Origin, Verdict
 from ._keys import IdentityValue, as_identity, encode
 from ._rate import rate_text
-from ._rule import Rule
+from ._rule import as_rules
 from ._settings import Count, Seconds
 
 # Hits closer than this share of the window become one entry, which bounds a log's size.
@@ -95,7 +95,7 @@ class MemoryStorage:
 
     async def hit(self, key: IdentityValue, limit: Count, window: Seconds) -> Decision:
         """Records a hit only if it fits."""
-        rule = Rule(rate_text(limit, window))
+        (rule,) = as_rules(rate_text(limit, window))
         check = Check(rule, rule.key_for(b"", as_identity(key)), rule.limit, 1)
         return self._decide([check])
 
