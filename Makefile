@@ -53,6 +53,6 @@ test-rust: build server ## Test the Rust client and the Node example
 	$(MAKE) -C clients/rust test
 
 clean: ## Remove what was built
-	rm -rf librl.so dist target */target */*/target benches/.venv* benches/out clients/python/.venv
+	rm -rf librl.so dist target benches/.venv* benches/out clients/python/.venv
 
 include $(wildcard mk/*.mk)

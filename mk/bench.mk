@@ -4,15 +4,15 @@
 
 BENCH_VENV := benches/.venv
 BENCH_LINT_VENV := benches/.venv-lint
-BENCH_LOAD := --manifest-path benches/load/Cargo.toml
+BENCH_LOAD := --package load
 
 bench: export OTHER_COMMAND := $(OTHER_COMMAND)
 bench: build $(BENCH_VENV)/.ready ## Run the benchmark (ONLY=server,lists QUICK=1 BENCH_SERVER=path)
 	@$(NEED) taskset
-	cargo build --quiet --release --locked $(BENCH_LOAD) --target-dir benches/load/target
+	cargo build --quiet --release --locked $(BENCH_LOAD)
 	@if echo '$(or $(ONLY),fastapi)' | grep -Eqi 'fastapi|axum'; then $(NEED) wrk; fi
 	@if echo '$(or $(ONLY),axum)' | grep -qi axum; then \
-	    cd clients/rust && cargo build --release --locked --example bench_server --target-dir target; \
+	    cargo build --release --locked --package redis-rl --example bench_server; \
 	fi
 	@server='$(BENCH_SERVER)'; \
 	if [ -z "$$server" ] && ! server=$$(scripts/servers.sh redis-8.8); then \

@@ -9,7 +9,7 @@ dist: build ## Pack the library into dist/, with a checksum
 	scripts/dist.sh
 
 # Unlike `build`, this needs no cargo when the library is up to date, and `sudo` seldom finds one.
-librl.so: Cargo.toml Cargo.lock $(wildcard src/*.rs src/*/*.rs)
+librl.so: Cargo.toml Cargo.lock $(shell find src core/src -name '*.rs')
 	$(MAKE) build
 	@touch $@
 

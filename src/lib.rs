@@ -1,12 +1,11 @@
 //! Rate limiting as native Redis and Valkey commands. This file is the command table.
 
 mod command;
-mod limiter;
 #[allow(unsafe_code)]
 mod server;
 
 use command::{All, Single, Top, describe, stats};
-use limiter::ALGORITHMS;
+use rl_core::ALGORITHMS;
 use server::{Command, Entry, Module};
 
 /// The server hands a command no data of its own, so each algorithm needs a function of its own.

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from .processes import Server, output_of_load
 from .run import ROOT
 
-_PROGRAM = ROOT / "benches/load/target/release/load"
+_PROGRAM = ROOT / "target/release/load"
 
 # The middle of an hour, so that a sliding counter weighs its previous window.
 START_MS = 1_740_000_600_250

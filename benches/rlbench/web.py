@@ -115,7 +115,7 @@ def fastapi(run: Run) -> str:
 
 def axum(run: Run) -> str:
     def example(mode: str, port: int, url: str) -> list[object]:
-        program = ROOT / "clients/rust/target/release/examples/bench_server"
+        program = ROOT / "target/release/examples/bench_server"
         return [program, mode, port, url, ROOT / "tests/lua/slide.lua"]
 
     return _compare(run, "axum", {BARE: "bare", LAYER: "layer", SCRIPT: "script"}, example)

@@ -3,7 +3,7 @@
 use arbitrary::Arbitrary;
 
 use crate::keys::{self, Key};
-use crate::limiter::{ALGORITHMS, Algorithm, Clock, MAX_COUNT, MAX_DURATION, Mode, Rule};
+use rl_core::{ALGORITHMS, Algorithm, Clock, MAX_COUNT, MAX_DURATION, Mode, Rule};
 
 const LATEST_TIME: u64 = 100_000_000_000_000;
 

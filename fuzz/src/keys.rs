@@ -2,9 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::limiter::{
-    MAX_COUNT, Mode, Outcome, Result, Rule, State, Stored, Value, Wait, Write, judge,
-};
+use rl_core::{MAX_COUNT, Mode, Outcome, Result, Rule, State, Stored, Value, Wait, Write, judge};
 
 const MAX_VALUE: usize = 4 << 20;
 

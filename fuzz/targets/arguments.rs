@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use rl_fuzz::command::parse::{AllRequest, Request, SingleRequest};
+use rl_core::parse::{AllRequest, Request, SingleRequest};
+use rl_core::{ALGORITHMS, MAX_COUNT, MAX_DURATION, Result};
 use rl_fuzz::keys::{self, Key};
-use rl_fuzz::limiter::{ALGORITHMS, MAX_COUNT, MAX_DURATION, Result};
 
 const NOW: u64 = 1_740_000_000_000;
 

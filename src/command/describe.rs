@@ -1,8 +1,8 @@
 //! The commands as the server lists them: `COMMAND DOCS`, key specs and redis-cli's hints.
 
-use super::parse::MAX_RULES;
-use crate::limiter::{ALGORITHMS, Algorithm, Clock};
 use crate::server::{Argument, Description, KeyAccess, Keys, Kind, Role};
+use rl_core::parse::MAX_RULES;
+use rl_core::{ALGORITHMS, Algorithm, Clock};
 
 pub fn single(algorithm: &Algorithm) -> Description {
     let mut keys = vec![KeyAccess::Update];

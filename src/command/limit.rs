@@ -2,12 +2,12 @@
 
 use arrayvec::ArrayVec;
 
-use super::parse::{AllRequest, Request, SingleRequest};
 use super::stats;
-use crate::limiter::{
-    self, Algorithm, Decision, Error, Mode, Outcome, Result, State, Stored, Value, Wait, Write,
-};
 use crate::server::{Call, Content, Key, KeyAccess};
+use rl_core::parse::{AllRequest, Request, SingleRequest};
+use rl_core::{
+    Algorithm, Decision, Error, Mode, Outcome, Result, State, Stored, Value, Wait, Write,
+};
 
 #[inline(always)]
 pub fn single(call: &Call, algorithm: &'static Algorithm) -> Result<()> {
@@ -66,7 +66,7 @@ fn decide<const RULES: usize, const KEYS: usize>(
     let mode = request.mode.unwrap_or(Mode::Hit);
     let mut keys = ArrayVec::new();
     let now = open(call, request, &mut keys)?;
-    limiter::judge(&request.rules, mode, &stored(request, &keys), now, outcomes)?;
+    rl_core::judge(&request.rules, mode, &stored(request, &keys), now, outcomes)?;
 
     for (rule, outcome) in request.rules.iter().zip(outcomes.iter()) {
         apply(&mut keys[rule.key], &outcome.write);

@@ -2,13 +2,11 @@
 
 pub mod describe;
 mod limit;
-mod number;
-mod parse;
 pub mod stats;
 mod top_keys;
 
-use crate::limiter::{ALGORITHMS, Error};
 use crate::server::{Call, Handler};
+use rl_core::{ALGORITHMS, Error};
 
 /// The command of `ALGORITHMS[INDEX]`, compiled for that algorithm alone.
 pub struct Single<const INDEX: usize>;

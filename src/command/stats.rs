@@ -4,10 +4,10 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::number;
 use super::top_keys::TopKeys;
-use crate::limiter::{Error, Outcome, Result};
 use crate::server::Call;
+use rl_core::number;
+use rl_core::{Error, Outcome, Result};
 
 static ALLOWED: AtomicU64 = AtomicU64::new(0);
 static DENIED: AtomicU64 = AtomicU64::new(0);

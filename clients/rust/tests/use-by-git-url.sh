@@ -5,14 +5,14 @@ set -eu
 crate=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$crate/target}"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$crate/../../target}"
 
 # A repository of the files as they are now, with the module's crate at its root as users find it.
 # Its path never changes, so cargo keeps one copy of it.
-repository=$crate/target/git-snapshot
+repository=$crate/../../target/git-snapshot
 rm -rf "$repository"
 mkdir -p "$repository"
-tar -C "$crate/../.." --exclude=target -cf - Cargo.toml LICENSE-APACHE LICENSE-MIT src clients/rust |
+tar -C "$crate/../.." --exclude=target -cf - Cargo.toml LICENSE-APACHE LICENSE-MIT benches/load clients/rust core fuzz src |
     tar -C "$repository" -xf -
 git -C "$repository" init --quiet
 git -C "$repository" add .

@@ -12,6 +12,8 @@ mod fixed;
 mod hit_list;
 mod judge;
 mod meter;
+pub mod number;
+pub mod parse;
 mod quota;
 mod rule;
 mod slide;

@@ -1,6 +1,6 @@
 //! Numbers as clients print them: `60`, `60.0`, `1.74000003025E9`.
 
-use crate::limiter::{Error, MAX_COUNT, MAX_DURATION, Result, plain_count};
+use crate::{Error, MAX_COUNT, MAX_DURATION, Result, plain_count};
 
 /// Enough for a double printed with every digit. Longer text is refused unread.
 const MAX_TEXT: usize = 128;

@@ -4,7 +4,7 @@
 use arrayvec::ArrayVec;
 
 use super::number;
-use crate::limiter::{ALGORITHMS, Algorithm, Ban, Clock, Error, Mode, Result, Rule};
+use crate::{ALGORITHMS, Algorithm, Ban, Clock, Error, Mode, Result, Rule};
 
 pub const MAX_RULES: usize = 32;
 
