@@ -31,15 +31,11 @@ pub fn single(call: &Call, algorithm: &'static Algorithm) -> Result<()> {
 pub fn all(call: &Call) -> Result<()> {
     let mut request = AllRequest::empty();
     let parsed = request.parse_all(call.arguments());
-    if call.asks_for_keys() {
-        for key in &request.keys {
-            let access = if key.read_only {
-                KeyAccess::Read
-            } else {
-                KeyAccess::Update
-            };
-            call.declare_key(key.position, access);
-        }
+    let keys = request.keys.iter().map(|key| match key.read_only {
+        true => (key.position, KeyAccess::Read),
+        false => (key.position, KeyAccess::Update),
+    });
+    if !call.declare_keys(keys) {
         return Ok(());
     }
     parsed?;

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use arrayvec::ArrayVec;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
-use super::{Key, KeyAccess, OK, clock};
+use super::{Key, KeyAccess, OK, clock, hidden_keys};
 
 pub trait Handler {
     type Error: Display;
@@ -108,14 +108,26 @@ impl Call<'_> {
         Some(now)
     }
 
-    /// Whether the server only wants to know which arguments are keys. It may ask from another
-    /// thread, and expects no reply.
-    pub fn asks_for_keys(&self) -> bool {
+    /// For a command with [`Keys::Declared`](super::Keys), before anything else: names all its keys,
+    /// in order. Returns whether to carry the call out. If not, the server only wanted to know the
+    /// keys, or one of them was refused, and the handler must return without a reply.
+    #[must_use]
+    pub fn declare_keys(&self, keys: impl Iterator<Item = (usize, KeyAccess)> + Clone) -> bool {
+        if hidden_keys::in_use() {
+            let keys = keys.map(|(position, access)| (&self.arguments[position], access));
+            // SAFETY: the context is that of this call.
+            let checked = unsafe { hidden_keys::check(self.context, &self.arguments[0], keys) };
+            return checked.map_err(|error| self.reply_error(&error)).is_ok();
+        }
         // SAFETY: the context is valid.
-        unsafe { api!(RedisModule_IsKeysPositionRequest)(self.context) != 0 }
+        if unsafe { api!(RedisModule_IsKeysPositionRequest)(self.context) } == 0 {
+            return true;
+        }
+        keys.for_each(|(position, access)| self.declare_key(position, access));
+        false
     }
 
-    pub fn declare_key(&self, position: usize, access: KeyAccess) {
+    fn declare_key(&self, position: usize, access: KeyAccess) {
         assert!(position < self.arguments.len());
         // SAFETY: the context is valid, and the position is that of an argument.
         unsafe {

@@ -23,7 +23,8 @@ pub enum Role {
 pub enum Keys {
     /// The first arguments, one each.
     Leading(Vec<KeyAccess>),
-    /// The first argument, and others that the handler declares when the server asks.
+    /// The first argument, and others that the handler names through `Call::declare_keys`. The
+    /// command must take the first key as its only argument, if only to reply with an error.
     Declared,
 }
 

@@ -1,13 +1,13 @@
 //! Loading and unloading the module.
 
 use std::ffi::{CStr, c_int};
-use std::io;
 use std::panic::catch_unwind;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
 
 use super::key::REPLICATED_COMMANDS;
-use super::{Description, Entry, FAILED, OK, log, options, product, register};
+use super::product::has_command;
+use super::{Description, Entry, FAILED, OK, hidden_keys, log, options, product, register};
 use crate::MODULE;
 
 pub type Command = (Description, Entry);
@@ -74,6 +74,7 @@ unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> 
             ));
         }
 
+        hidden_keys::initialise(context)?;
         options::initialise(context);
         api!(RedisModule_RegisterInfoFunc)(context, Some(info));
         for (description, entry) in (MODULE.commands)() {
@@ -85,20 +86,6 @@ unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> 
     }
     (MODULE.start)();
     Ok(())
-}
-
-/// # Safety
-/// `context` is valid.
-unsafe fn has_command(context: *mut RedisModuleCtx, name: &CStr) -> bool {
-    // SAFETY: the string lives until it is freed here. Without arguments the command has no keys,
-    // so there is no array to free, and `errno` tells an unknown command from a short one.
-    unsafe {
-        let mut name = api!(RedisModule_CreateString)(context, name.as_ptr(), name.count_bytes());
-        api!(RedisModule_GetCommandKeys)(context, &mut name, 1, &mut 0);
-        let known = io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT);
-        api!(RedisModule_FreeString)(context, name);
-        known
-    }
 }
 
 unsafe extern "C" fn info(context: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {

@@ -15,6 +15,7 @@ macro_rules! api {
 mod call;
 mod clock;
 mod description;
+mod hidden_keys;
 mod key;
 mod load;
 mod log;

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use redis_module::raw::{self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx};
 
-use super::{Argument, Description, Entry, KeyAccess, Keys, Kind, OK, Role};
+use super::{Argument, Description, Entry, KeyAccess, Keys, Kind, OK, Role, hidden_keys};
 
 /// Returns whether the server took it.
 ///
@@ -19,6 +19,7 @@ pub unsafe fn command(context: *mut RedisModuleCtx, command: &Description, entry
     let mut arena = Arena::default();
     let (flags, last_key) = match &command.keys {
         Keys::Leading(keys) => (arena.text(flags), keys.len() as c_int),
+        Keys::Declared if hidden_keys::in_use() => (arena.text(flags), 1),
         Keys::Declared => (arena.text(&format!("{flags} getkeys-api")), 1),
     };
     let first_key = last_key.min(1);
@@ -87,6 +88,7 @@ impl Arena {
             Keys::Leading(keys) => (keys.iter().zip(1..))
                 .map(|(access, position)| key_spec(position, access.flags()))
                 .collect(),
+            Keys::Declared if hidden_keys::in_use() => vec![key_spec(1, KeyAccess::Update.flags())],
             // Without these flags, ACL checks would trust the spec and see the first key alone.
             Keys::Declared => vec![key_spec(
                 1,

@@ -4,19 +4,18 @@ use redis::Value;
 
 use crate::support::{Client, Original, Server, Traffic, eventually};
 
-const CLUSTER: &str = "cluster-enabled yes";
-
 fn node_with_every_slot() -> Server {
-    let node = Server::with(CLUSTER);
-    let mut client = node.client();
-    let slots: Vec<u16> = (0..16384).collect();
-    client.send::<()>(redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots));
-    eventually("the cluster is up", || is_up(&mut client));
+    let node = Server::node().with_every_slot();
+    node.wait_until_up();
     node
 }
 
-fn is_up(node: &mut Client) -> bool {
-    (node.call::<String>("CLUSTER INFO")).contains("cluster_state:ok")
+/// A node with every slot, and one with none.
+fn source_and_target() -> (Server, Server) {
+    let (target, source) = (Server::node(), node_with_every_slot());
+    source.meet(&target);
+    target.wait_until_up();
+    (source, target)
 }
 
 #[test]
@@ -46,21 +45,15 @@ fn every_key_of_a_command_must_be_in_one_slot() {
 #[test]
 fn counts_move_with_their_slot() {
     const HIT: &str = "RL.ALL {t}f FIXED 3600 LIMIT 100000000 AND {t}q QUOTA 3600 LIMIT 100000000";
-    let (target, source) = (Server::with(CLUSTER), node_with_every_slot());
+    let (source, target) = source_and_target();
     let (mut from, mut to) = (source.client(), target.client());
-    from.run(&format!("CLUSTER MEET 127.0.0.1 {}", target.port));
-    let [from_id, to_id]: [String; 2] = [&mut from, &mut to].map(|node| node.call("CLUSTER MYID"));
-    eventually("the nodes know each other", || {
-        is_up(&mut to) && from.call::<String>("CLUSTER NODES").contains(&to_id)
-    });
+    let (from_id, to_id) = (source.node_id(), target.node_id());
     let slot = from.int("CLUSTER KEYSLOT {t}");
     let mut traffic = Traffic::lasting(1);
     (0..1000).for_each(|_| from.send::<()>(redis::Cmd::new().arg(traffic.call())));
     let original = Original::of(&source);
 
-    let is_valkey = from
-        .call::<String>("INFO server")
-        .contains("valkey_version");
+    let is_valkey = source.is_valkey();
     if is_valkey {
         let range = format!("SLOTSRANGE {slot} {slot}");
         from.run(&format!("CLUSTER MIGRATESLOTS {range} NODE {to_id}"));
@@ -97,4 +90,46 @@ fn counts_move_with_their_slot() {
     to.run("DEL {t}f {t}q");
     // `MIGRATE` sends the time that is left, so each expiry moves by the time in transit.
     original.with_slack(60_000).assert_same_in(&target);
+}
+
+#[test]
+fn a_call_whose_keys_a_migration_has_split_counts_nothing_on_either_node() {
+    const HIT: &str = "RL.ALL {t}a QUOTA 3600 LIMIT 9 AND {t}b QUOTA 3600 LIMIT 9";
+    const TURNED: &str = "RL.ALL {t}b QUOTA 3600 LIMIT 9 AND {t}a QUOTA 3600 LIMIT 9";
+    let (source, target) = source_and_target();
+    let (mut from, mut to) = (source.client(), target.client());
+    let (from_id, to_id) = (source.node_id(), target.node_id());
+    let slot = from.int("CLUSTER KEYSLOT {t}");
+    to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
+    from.run(HIT);
+    from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+    from.run(HIT);
+
+    let migrate = |key| format!("MIGRATE 127.0.0.1 {} {key} 0 60000", target.port);
+    from.run(&migrate("{t}b"));
+    for call in [HIT, TURNED] {
+        let error = from.error(call);
+        assert!(error.starts_with("TRYAGAIN") || error.starts_with("ASK"));
+        to.run("ASKING");
+        assert!(to.error(call).starts_with("TRYAGAIN"), "{call}");
+    }
+    assert_eq!([from.int("DBSIZE"), to.int("DBSIZE")], [1, 1]);
+
+    from.run(&migrate("{t}a"));
+    assert!(from.error(HIT).starts_with("ASK"));
+    to.run("ASKING");
+    let (.., rules) = to.decide_all(HIT);
+    assert_eq!([rules[0][1], rules[1][1]], [6, 6]);
+}
+
+/// Valkey 9.1.0 then refuses all that scripts and modules ask of it.
+#[test]
+fn limiting_goes_on_after_a_script_has_named_keys_of_two_slots() {
+    let node = node_with_every_slot();
+    let mut client = node.client();
+    client.error("EVAL redis.call('MGET','{a}','{b}') 0");
+    let call = "RL.ALL {a}1 QUOTA 3600 LIMIT 1 AND {a}2 QUOTA 3600 LIMIT 1";
+    assert_eq!([(); 2].map(|()| client.decide_all(call).0), [1, 0]);
+    let stray = call.replace("{a}2", "{b}2");
+    assert!(client.error(&stray).starts_with("CROSSSLOT"));
 }

@@ -5,41 +5,75 @@ use redis::Value;
 use crate::support::{Client, Server};
 
 fn log_in(server: &Server, rules: &str) -> Client {
-    let setup = format!("ACL SETUSER app reset on >secret {rules}");
+    let setup = format!("ACL SETUSER guest reset on >secret {rules}");
     server.client().run(&setup);
     let mut client = server.client();
-    client.run("AUTH app secret");
+    client.run("AUTH guest secret");
     client
+}
+
+/// The last two are where the module checks the keys of `RL.ALL` by itself, on newer servers.
+fn each_kind_of_server(test: fn(&Server)) {
+    let node = Server::node().with_every_slot();
+    test(&Server::with("io-threads 1"));
+    test(&Server::with("io-threads 2"));
+    node.wait_until_up();
+    test(&node);
 }
 
 #[test]
 fn acl_patterns_see_every_key() {
-    let server = Server::start();
-    let mut client = log_in(&server, "+@all ~rl:*");
-    let all = "RL.ALL rl:a FIXED 60 LIMIT 9 AND";
-    for template in [
-        "RL.FIXED ? 60".to_owned(),
-        "RL.BUCKET ? 60 LIMIT 9".to_owned(),
-        "RL.QUOTA ? 60 LIMIT 9".to_owned(),
-        "RL.SLIDE ? rl:p 60 0 0".to_owned(),
-        "RL.SLIDE rl:s ? 60 0 0".to_owned(),
-        format!("{all} ? QUOTA 60 LIMIT 9"),
-        format!("{all} rl:s SLIDE ? 60 0 0 LIMIT 9"),
-        format!("{all} rl:q QUOTA 60 LIMIT 9 BAN ? 60 PEEK"),
-    ] {
-        client.run("FLUSHALL");
-        client.run(&template.replace('?', "rl:mine"));
-        for foreign in ["theirs", "AND", "LIMIT"] {
-            let line = template.replace('?', foreign);
-            assert!(client.error(&line).starts_with("NOPERM"), "{line}");
+    each_kind_of_server(|server| {
+        let mut client = log_in(server, "+@all ~{t}rl:*");
+        let all = "RL.ALL {t}rl:a FIXED 60 LIMIT 9 AND";
+        for template in [
+            "RL.FIXED ? 60".to_owned(),
+            "RL.BUCKET ? 60 LIMIT 9".to_owned(),
+            "RL.QUOTA ? 60 LIMIT 9".to_owned(),
+            "RL.SLIDE ? {t}rl:p 60 0 0".to_owned(),
+            "RL.SLIDE {t}rl:s ? 60 0 0".to_owned(),
+            "RL.ALL ? QUOTA 60 LIMIT 9".to_owned(),
+            format!("{all} ? QUOTA 60 LIMIT 9"),
+            format!("{all} {{t}}rl:s SLIDE ? 60 0 0 LIMIT 9"),
+            format!("{all} {{t}}rl:q QUOTA 60 LIMIT 9 BAN ? 60 PEEK"),
+        ] {
+            client.run("FLUSHALL");
+            for foreign in ["{t}theirs", "AND", "LIMIT"] {
+                let line = template.replace('?', foreign);
+                assert!(client.error(&line).starts_with("NOPERM"), "{line}");
+                let script = format!("EVAL return(redis.call(unpack(ARGV))) 0 {line}");
+                let error = client.error(&script);
+                assert!(error.contains("access"), "{line}: {error}");
+            }
+            assert_eq!(client.int("DBSIZE"), 0);
+            client.run(&template.replace('?', "{t}rl:mine"));
         }
-    }
-    if server.is_at_least(7, 0) {
-        let mut client = log_in(&server, "+@all ~own %R~shared");
-        client.run("RL.SLIDE own shared 60 0 0");
-        client.run("RL.ALL own SLIDE shared 60 0 0 LIMIT 9");
-        let banning = "RL.ALL own QUOTA 60 LIMIT 9 BAN shared 60";
-        assert!(client.error(banning).starts_with("NOPERM"));
+        assert!(server.cli("ACL LOG").contains("{t}theirs"));
+        if server.is_at_least(7, 0) {
+            a_read_pattern_is_enough_for_prevkey_alone(server);
+            a_selector_for_another_command_opens_no_key(server);
+        }
+    });
+}
+
+fn a_read_pattern_is_enough_for_prevkey_alone(server: &Server) {
+    let mut client = log_in(server, "+rl.slide +rl.all ~{t}own %R~{t}shared");
+    server.client().run("ACL LOG RESET");
+    client.run("RL.SLIDE {t}own {t}shared 60 0 0");
+    client.run("RL.ALL {t}own SLIDE {t}shared 60 0 0 LIMIT 9");
+    assert_eq!(server.cli("ACL LOG"), "");
+    let banning = "RL.ALL {t}own QUOTA 60 LIMIT 9 BAN {t}shared 60";
+    assert!(client.error(banning).starts_with("NOPERM"));
+}
+
+fn a_selector_for_another_command_opens_no_key(server: &Server) {
+    let mut client = log_in(server, "(+rl.all ~{t}own*) (+set ~{t}other)");
+    client.run("RL.ALL {t}own1 SLIDE {t}own2 60 0 0 LIMIT 9 BAN {t}own3 60");
+    for call in [
+        "RL.ALL {t}own1 SLIDE {t}other 60 0 0 LIMIT 9",
+        "RL.ALL {t}own1 QUOTA 60 LIMIT 9 AND {t}other QUOTA 60 LIMIT 9",
+    ] {
+        assert!(client.error(call).starts_with("NOPERM"), "{call}");
     }
 }
 

@@ -51,6 +51,17 @@ fn a_server_that_has_renamed_a_replicated_command_is_refused() {
 }
 
 #[test]
+fn exists_may_be_renamed_except_where_the_module_checks_slots_with_it() {
+    let renamed = "io-threads 2\nrename-command EXISTS other";
+    let server = Server::with(renamed);
+    let call = "RL.ALL a QUOTA 60 LIMIT 1 AND b QUOTA 60 LIMIT 1";
+    assert_eq!(server.client().decide_all(call).0, 1);
+    let log = Server::try_with(&format!("{renamed}\ncluster-enabled yes")).err();
+    let is_refused = log.is_some_and(|log| log.contains("it checks keys with EXISTS"));
+    assert_eq!(is_refused, server.is_valkey() || server.is_at_least(8, 0));
+}
+
+#[test]
 fn a_second_load_is_refused_and_leaves_the_first_working() {
     let server = Server::start();
     let mut client = server.client();

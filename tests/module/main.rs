@@ -26,4 +26,5 @@ mod several;
 mod smoke;
 mod soak;
 mod stats;
+mod threads;
 mod valgrind;

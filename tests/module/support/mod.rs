@@ -2,6 +2,7 @@
 
 mod client;
 mod copies;
+pub mod production;
 mod samples;
 mod server;
 mod time;

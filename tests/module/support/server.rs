@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use tempfile::TempDir;
 
-use super::Client;
+use super::{Client, production};
 
 pub fn module_path() -> String {
     let built = concat!(env!("CARGO_MANIFEST_DIR"), "/librl.so");
@@ -32,6 +33,8 @@ pub struct Server {
     pub port: u16,
     process: Child,
     directory: TempDir,
+    config: String,
+    pub(super) standby: Option<Box<Self>>,
 }
 
 impl Server {
@@ -68,18 +71,24 @@ impl Server {
     /// A replica without the module, which already follows the stream of writes.
     pub fn replica(&self) -> Self {
         let replica = Self::without_module(&format!("replicaof 127.0.0.1 {}", self.port));
+        self.wait_for_link(&replica);
+        replica
+    }
+
+    pub fn wait_for_link(&self, replica: &Self) {
         let mut client = replica.client();
         eventually("the replica has synchronised", || {
             client.info("replication", "master_link_status") == "up"
         });
-        self.wait_for(&replica);
-        replica
+        self.wait_for(replica);
     }
 
     pub fn wait_for(&self, replica: &Self) {
         // The offset stands still until a first write follows the synchronisation.
         let mut primary = self.client();
-        primary.call::<i64>("PUBLISH wake replica");
+        if !self.is_node() {
+            primary.call::<i64>("PUBLISH wake replica");
+        }
         let offset = primary.info_number("replication", "master_repl_offset");
         let mut client = replica.client();
         eventually("the replica has caught up", || {
@@ -88,7 +97,37 @@ impl Server {
     }
 
     pub fn client(&self) -> Client {
-        Client::connect(&format!("redis://127.0.0.1:{}", self.port)).unwrap()
+        let mut client = Client::connect(&self.url()).unwrap();
+        if self.is_node() {
+            // A replica in a cluster would otherwise redirect every read.
+            client.run("READONLY");
+        }
+        client
+    }
+
+    /// With the application's user, if the server has one.
+    pub fn url(&self) -> String {
+        let has_user = self.config.contains(production::USER);
+        let user = if has_user { "app:secret@" } else { "" };
+        format!("redis://{user}127.0.0.1:{}", self.port)
+    }
+
+    pub fn is_node(&self) -> bool {
+        self.config.contains(production::CLUSTER)
+    }
+
+    pub fn is_valkey(&self) -> bool {
+        Self::program_version().starts_with("Valkey")
+    }
+
+    /// What the server's program prints for `--version`.
+    pub fn program_version() -> &'static str {
+        static VERSION: LazyLock<String> = LazyLock::new(|| {
+            let output = Command::new(program()).arg("--version").output();
+            let output = output.unwrap_or_else(|error| panic!("cannot run {}: {error}", program()));
+            String::from_utf8_lossy(&output.stdout).into_owned()
+        });
+        &VERSION
     }
 
     /// What redis-cli prints for `arguments`.
@@ -136,6 +175,8 @@ impl Server {
                     port,
                     process,
                     directory,
+                    config: config.into(),
+                    standby: None,
                 });
             }
             if !read_log(directory.path()).contains("Address already in use") {
@@ -163,12 +204,13 @@ fn free_port() -> u16 {
         .unwrap()
 }
 
+fn program() -> String {
+    env::var("RL_SERVER").unwrap_or_else(|_| "redis-server".into())
+}
+
 fn spawn(directory: &Path, port: u16, config: &str) -> Child {
-    let program = env::var("RL_SERVER").unwrap_or_else(|_| "redis-server".into());
-    let version = Command::new(&program).arg("--version").output();
-    let version = version.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
     // Before 7.0 these commands are always on, and the settings unknown.
-    let enable = match String::from_utf8_lossy(&version.stdout).contains(" v=6.") {
+    let enable = match Server::program_version().contains(" v=6.") {
         true => "",
         false => "enable-module-command local\nenable-debug-command local",
     };
@@ -176,7 +218,7 @@ fn spawn(directory: &Path, port: u16, config: &str) -> Child {
     let file = directory.join("redis.conf");
     fs::write(&file, format!("{base}\n{enable}\n{config}\n")).unwrap();
     let log = File::create(directory.join("log")).unwrap();
-    Command::new(program)
+    Command::new(program())
         .arg(file)
         .current_dir(directory)
         .stdin(Stdio::null())
