@@ -1,6 +1,6 @@
 //! The commands as the server lists them: `COMMAND DOCS`, key specs and redis-cli's hints.
 
-use crate::server::{Argument, Description, KeyAccess, Keys, Kind, Role};
+use crate::server::{Argument, Arity, Description, KeyAccess, Keys, Kind, Role};
 use rl_core::parse::MAX_RULES;
 use rl_core::{ALGORITHMS, Algorithm, Clock};
 
@@ -24,8 +24,9 @@ pub fn single(algorithm: &Algorithm) -> Description {
         name: format!("rl.{}", algorithm.name.to_lowercase()),
         summary: algorithm.summary.into(),
         complexity: algorithm.complexity,
+        since: "0.1.0",
         role: Role::Write,
-        least_arguments: arity,
+        arity: Arity::AtLeast(arity),
         keys: Keys::Leading(keys),
         arguments,
     }
@@ -39,8 +40,9 @@ pub fn all() -> Description {
         name: "rl.all".into(),
         summary: format!("Charges up to {MAX_RULES} limits, all of them or none."),
         complexity: "The sum of its rules",
+        since: "0.1.0",
         role: Role::Write,
-        least_arguments: 2,
+        arity: Arity::AtLeast(2),
         keys: Keys::Declared,
         arguments,
     }
@@ -51,8 +53,9 @@ pub fn top() -> Description {
         name: "rl.top".into(),
         summary: "Lists the most denied keys of the last minute or two.".into(),
         complexity: "O(1): it sorts a table of fixed size",
+        since: "0.1.0",
         role: Role::Admin,
-        least_arguments: 1,
+        arity: Arity::AtLeast(1),
         keys: Keys::Leading(Vec::new()),
         arguments: vec![Argument::new("count", Kind::Integer).optional()],
     }

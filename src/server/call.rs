@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use arrayvec::ArrayVec;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
+use super::key::ReadOnlyKey;
 use super::{Key, KeyAccess, OK, clock, hidden_keys};
 
 pub trait Handler {
@@ -108,6 +109,16 @@ impl Call<'_> {
         Some(now)
     }
 
+    /// Opens one argument for reading alone, in place of [`Self::open_keys`], and also returns the
+    /// time from which its expiry counts.
+    #[allow(dead_code)]
+    pub fn open_to_read(&self, position: usize) -> (ReadOnlyKey<'_>, u64) {
+        assert!(!self.opened_keys.replace(true));
+        let (name, now) = (&self.arguments[position], clock::now());
+        // SAFETY: the context outlives the key, and this is the only handle on it.
+        (unsafe { ReadOnlyKey::open(self.context, name, now) }, now)
+    }
+
     /// For a command with [`Keys::Declared`](super::Keys), before anything else: names all its keys,
     /// in order. Returns whether to carry the call out. If not, the server only wanted to know the
     /// keys, or one of them was refused, and the handler must return without a reply.
@@ -149,6 +160,12 @@ impl Call<'_> {
     pub fn reply_array(&self, len: usize) {
         // SAFETY: the context is valid.
         unsafe { api!(RedisModule_ReplyWithArray)(self.context, len as c_long) };
+    }
+
+    #[allow(dead_code)]
+    pub fn reply_ok(&self) {
+        // SAFETY: the context is valid, and the server copies the text.
+        unsafe { api!(RedisModule_ReplyWithSimpleString)(self.context, c"OK".as_ptr()) };
     }
 
     pub fn reply_bytes(&self, bytes: &[u8]) {

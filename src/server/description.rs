@@ -6,9 +6,10 @@ pub struct Description {
     pub name: String,
     pub summary: String,
     pub complexity: &'static str,
+    /// The version of rl that brought the command.
+    pub since: &'static str,
     pub role: Role,
-    /// The command's name counts as one.
-    pub least_arguments: usize,
+    pub arity: Arity,
     pub keys: Keys,
     pub arguments: Vec<Argument>,
 }
@@ -17,12 +18,31 @@ pub struct Description {
 pub enum Role {
     /// Quick, changes keys, and is refused when the server is out of memory.
     Write,
+    /// A write that needs no more memory, so it also works on a full server.
+    #[allow(dead_code)]
+    Erase,
+    /// Works on a replica and on a full server. It opens its key with `Call::open_to_read`.
+    #[allow(dead_code)]
+    Read,
     Admin,
+}
+
+/// The number of arguments, with the command's name as one. Redis 6.2 cannot be told, so a handler
+/// must check it too.
+#[derive(Clone, Copy)]
+pub enum Arity {
+    #[allow(dead_code)]
+    Exactly(usize),
+    AtLeast(usize),
 }
 
 pub enum Keys {
     /// The first arguments, one each.
     Leading(Vec<KeyAccess>),
+    /// Pairs of a key to update and one other argument, and then one last argument. The handler
+    /// must refuse a call that has another shape.
+    #[allow(dead_code)]
+    Pairs,
     /// The first argument, and others that the handler names through `Call::declare_keys`. The
     /// command must take the first key as its only argument, if only to reply with an error.
     Declared,
@@ -47,6 +67,8 @@ impl KeyAccess {
 pub enum Kind {
     /// With the index of its key spec.
     Key(usize),
+    #[allow(dead_code)]
+    String,
     Integer,
     Double,
     /// A token without a value.
@@ -82,9 +104,12 @@ impl Argument {
         self
     }
 
-    /// The token is repeated with it.
+    /// Its token, if [`Self::after`] has given it one, is repeated with it.
     pub fn repeated(mut self) -> Self {
-        self.flags |= raw::REDISMODULE_CMD_ARG_MULTIPLE | raw::REDISMODULE_CMD_ARG_MULTIPLE_TOKEN;
+        self.flags |= raw::REDISMODULE_CMD_ARG_MULTIPLE;
+        if self.token.is_some() {
+            self.flags |= raw::REDISMODULE_CMD_ARG_MULTIPLE_TOKEN;
+        }
         self
     }
 }

@@ -13,12 +13,13 @@ const READ: c_int = raw::REDISMODULE_READ as c_int;
 const WRITE: c_int = raw::REDISMODULE_WRITE as c_int;
 
 const DECRBY: &CStr = c"DECRBY";
+const DEL: &CStr = c"DEL";
 const INCR: &CStr = c"INCR";
 const INCRBY: &CStr = c"INCRBY";
 const PEXPIREAT: &CStr = c"PEXPIREAT";
 const SET: &CStr = c"SET";
 const SETRANGE: &CStr = c"SETRANGE";
-pub const REPLICATED_COMMANDS: [&CStr; 6] = [DECRBY, INCR, INCRBY, PEXPIREAT, SET, SETRANGE];
+pub const REPLICATED_COMMANDS: [&CStr; 7] = [DECRBY, DEL, INCR, INCRBY, PEXPIREAT, SET, SETRANGE];
 
 #[derive(Clone, Copy)]
 pub enum Content<'a> {
@@ -159,6 +160,16 @@ impl<'a> Key<'a> {
         replicate!(self, SET, c"sbbb", bytes, "PXAT", at);
     }
 
+    /// Does nothing if the key is absent.
+    #[allow(dead_code)]
+    pub fn delete(&mut self) {
+        if !matches!(self.content(), Content::Absent) {
+            // SAFETY: the handle is valid, and no bytes are borrowed from it.
+            unsafe { api!(RedisModule_DeleteKey)(self.handle) };
+            replicate!(self, DEL, c"s");
+        }
+    }
+
     /// For a key that exists.
     pub fn expire(&mut self, ttl: u64) {
         let mut buffer = itoa::Buffer::new();
@@ -210,5 +221,30 @@ impl Drop for Key<'_> {
             options::prepare(self.context, self.closing);
             api!(RedisModule_CloseKey)(self.handle);
         }
+    }
+}
+
+/// A key that cannot be changed. The server gives no handle on one that is absent.
+pub struct ReadOnlyKey<'a>(Option<Key<'a>>);
+
+#[allow(dead_code)]
+impl<'a> ReadOnlyKey<'a> {
+    /// # Safety
+    /// As for [`Key::open`].
+    pub(super) unsafe fn open(context: *mut RedisModuleCtx, name: &'a Text, now: u64) -> Self {
+        // SAFETY: the caller vouches for the context.
+        let handle = unsafe { api!(RedisModule_OpenKey)(context, name.0, READ) };
+        Self((!handle.is_null()).then(|| Key {
+            context,
+            handle: handle.cast(),
+            name,
+            now,
+            closing: Closing::Unchanged,
+        }))
+    }
+
+    /// As [`Key::read`].
+    pub fn read(&self) -> (Content<'_>, Option<u64>) {
+        self.0.as_ref().map_or((Content::Absent, None), Key::read)
     }
 }

@@ -5,7 +5,10 @@ use std::{mem, ptr};
 
 use redis_module::raw::{self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx};
 
-use super::{Argument, Description, Entry, KeyAccess, Keys, Kind, OK, Role, hidden_keys};
+use super::{Argument, Arity, Description, Entry, KeyAccess, Keys, Kind, OK, Role, hidden_keys};
+
+/// Counted from the end, where the last argument is -1.
+const LAST_OF_PAIRS: c_int = -2;
 
 /// Returns whether the server took it.
 ///
@@ -14,15 +17,21 @@ use super::{Argument, Description, Entry, KeyAccess, Keys, Kind, OK, Role, hidde
 pub unsafe fn command(context: *mut RedisModuleCtx, command: &Description, entry: Entry) -> bool {
     let (flags, categories) = match command.role {
         Role::Write => ("write deny-oom fast", c"write fast"),
+        Role::Erase => ("write fast", c"write fast"),
+        Role::Read => ("readonly", c"read slow"),
         Role::Admin => ("admin", c"admin dangerous slow"),
     };
     let mut arena = Arena::default();
-    let (flags, last_key) = match &command.keys {
-        Keys::Leading(keys) => (arena.text(flags), keys.len() as c_int),
-        Keys::Declared if hidden_keys::in_use() => (arena.text(flags), 1),
-        Keys::Declared => (arena.text(&format!("{flags} getkeys-api")), 1),
+    let flags = match command.keys {
+        Keys::Declared if !hidden_keys::in_use() => arena.text(&format!("{flags} getkeys-api")),
+        _ => arena.text(flags),
     };
-    let first_key = last_key.min(1);
+    let (first_key, last_key, step) = match &command.keys {
+        Keys::Leading(keys) if keys.is_empty() => (0, 0, 0),
+        Keys::Leading(keys) => (1, keys.len() as c_int, 1),
+        Keys::Pairs => (1, LAST_OF_PAIRS, 2),
+        Keys::Declared => (1, 1, 1),
+    };
     let name = arena.text(&command.name);
     let info = arena.info(command);
 
@@ -30,10 +39,7 @@ pub unsafe fn command(context: *mut RedisModuleCtx, command: &Description, entry
     // server has copied what it points to.
     unsafe {
         let create = api!(RedisModule_CreateCommand);
-        if create(
-            context, name, entry.0, flags, first_key, last_key, first_key,
-        ) != OK
-        {
+        if create(context, name, entry.0, flags, first_key, last_key, step) != OK {
             return false;
         }
         // Key specs and docs came with 7.0, and ACL categories with 7.2.
@@ -73,10 +79,13 @@ impl Arena {
             version: &INFO_VERSION,
             summary: self.text(&command.summary),
             complexity: self.text(command.complexity),
-            since: self.text("0.1.0"),
+            since: self.text(command.since),
             history: ptr::null_mut(),
             tips: ptr::null(),
-            arity: -(command.least_arguments as c_int),
+            arity: match command.arity {
+                Arity::Exactly(count) => count as c_int,
+                Arity::AtLeast(count) => -(count as c_int),
+            },
             key_specs: self.key_specs(&command.keys),
             args: self.arguments(&command.arguments),
         }
@@ -88,6 +97,12 @@ impl Arena {
             Keys::Leading(keys) => (keys.iter().zip(1..))
                 .map(|(access, position)| key_spec(position, access.flags()))
                 .collect(),
+            Keys::Pairs => {
+                let mut spec = key_spec(1, KeyAccess::Update.flags());
+                spec.fk.range.lastkey = LAST_OF_PAIRS;
+                spec.fk.range.keystep = 2;
+                vec![spec]
+            }
             Keys::Declared if hidden_keys::in_use() => vec![key_spec(1, KeyAccess::Update.flags())],
             // Without these flags, ACL checks would trust the spec and see the first key alone.
             Keys::Declared => vec![key_spec(
@@ -112,6 +127,7 @@ impl Arena {
             name: self.text(&argument.name),
             type_: match argument.kind {
                 Kind::Key(_) => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY,
+                Kind::String => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING,
                 Kind::Integer => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER,
                 Kind::Double => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE,
                 Kind::Word => raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN,

@@ -43,7 +43,15 @@ fn arguments_are_refused_and_a_right_load_then_works() {
 
 #[test]
 fn a_server_that_has_renamed_a_replicated_command_is_refused() {
-    for name in ["SET", "SETRANGE", "INCR", "INCRBY", "DECRBY", "PEXPIREAT"] {
+    for name in [
+        "SET",
+        "SETRANGE",
+        "DEL",
+        "INCR",
+        "INCRBY",
+        "DECRBY",
+        "PEXPIREAT",
+    ] {
         let log = Server::try_with(&format!("rename-command {name} other")).err();
         let cause = format!("rl cannot load: it replicates its writes as {name},");
         assert!(log.expect("must not start").contains(&cause), "{name}");
