@@ -34,7 +34,7 @@ demo: build server ## Start a server and the FastAPI example
 	@$(NEED) python-venv
 	$(MAKE) -C clients/python demo
 
-test: lint lint-bench test-module test-python test-rust ## Run the linters and every quick test
+test: lint lint-bench test-module test-python test-rust test-cli ## Run the linters and every quick test
 
 lint: ## Check the module's formatting and lints
 	@$(NEED) cc libclang rustfmt clippy
@@ -53,6 +53,6 @@ test-rust: build server ## Test the Rust client and the Node example
 	$(MAKE) -C clients/rust test
 
 clean: ## Remove what was built
-	rm -rf librl.so dist target benches/.venv* benches/out clients/python/.venv
+	rm -rf librl.so rl dist target benches/.venv* benches/out clients/python/.venv
 
 include $(wildcard mk/*.mk)

@@ -13,8 +13,11 @@ use tempfile::TempDir;
 use super::{Client, production};
 
 pub fn module_path() -> String {
-    let built = concat!(env!("CARGO_MANIFEST_DIR"), "/librl.so");
-    let path = env::var("RL_MODULE").unwrap_or_else(|_| built.into());
+    // The tests in cli/ use this file too.
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    let root = folders.find(|folder| folder.join("Cargo.lock").exists());
+    let built = format!("{}/librl.so", root.unwrap().display());
+    let path = env::var("RL_MODULE").unwrap_or(built);
     assert!(Path::new(&path).exists(), "{path} is missing: run `make`");
     path
 }

@@ -1,0 +1,55 @@
+//! What the tests of the command and of the gateway share.
+
+// Each test program uses a part of this.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../../tests/module/support/mod.rs"]
+mod servers;
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+pub use servers::{Client, Server, eventually, module_path};
+
+/// The real program, without the settings of whoever runs the tests.
+pub fn rl() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rl"));
+    command.env_remove("RL_URL").env_remove("RL_PREFIX");
+    command
+}
+
+pub fn url(server: &Server) -> String {
+    format!("redis://127.0.0.1:{}", server.port)
+}
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A loopback port for a program that can't be given port 0. It is below those that the system
+/// hands out, and apart from those of the Redis servers.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(7_000..10_000))
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}
+
+/// A process that doesn't outlive its test.
+pub struct Process(pub Child);
+
+impl Process {
+    /// Sends a signal by its name, such as `TERM`.
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.0.id());
+        let status = Command::new("sh").args(["-c", &kill]).status();
+        assert!(status.unwrap().success());
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}

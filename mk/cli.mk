@@ -1,0 +1,18 @@
+# The `rl` command.
+
+.PHONY: cli test-cli
+
+CLI := --package rl-cli
+BUILT_CLI := $(or $(CARGO_TARGET_DIR),target)/release/rl
+
+# A running gateway has the old file mapped, so the new one is renamed over it.
+cli: ## Build ./rl, the command for operators
+	@$(NEED) cc
+	cargo build --release --locked $(CLI)
+	@cmp -s $(BUILT_CLI) rl || { cp $(BUILT_CLI) rl.$$$$ && mv rl.$$$$ rl; }
+
+test-cli: build server ## Test the command and the gateway
+	@$(NEED) rustfmt clippy
+	cargo fmt --check $(CLI)
+	cargo clippy --locked --all-targets $(CLI) -- -D warnings
+	cargo test --locked $(CLI)
