@@ -15,7 +15,7 @@ test-all: build server ## Test the module on every supported server (SERVERS="re
 test-valgrind: build ## Look for memory errors and leaks with valgrind
 	@$(NEED) redis-server redis-cli valgrind
 	RL_SERVER='$(CURDIR)/scripts/valgrind-server.sh' cargo test --locked --test module -- \
-	    --include-ignored valgrind:: damage:: formats:: reload::
+	    --include-ignored valgrind:: damage:: formats:: upgrades::an_unload
 
 fuzz: ## Fuzz the parser and each stored format (FUZZ_SECONDS=600 each)
 	scripts/fuzz.sh $(FUZZ_SECONDS)

@@ -37,6 +37,5 @@ const MODULE: Module = Module {
     name: c"rl",
     commands,
     start: stats::start,
-    stop: stats::stop,
     info: stats::info,
 };

@@ -20,14 +20,7 @@ fn top_keys() -> MutexGuard<'static, Option<TopKeys>> {
 
 /// Allocates all the memory that the statistics will ever use.
 pub fn start() {
-    for counter in [&ALLOWED, &DENIED, &BANS] {
-        counter.store(0, Relaxed);
-    }
     *top_keys() = Some(TopKeys::new());
-}
-
-pub fn stop() {
-    *top_keys() = None;
 }
 
 #[inline]

@@ -1,4 +1,4 @@
-//! Loading and unloading the module.
+//! Loading the module, and refusing to unload it.
 
 use std::ffi::{CStr, c_int};
 use std::panic::catch_unwind;
@@ -19,7 +19,6 @@ pub struct Module {
     pub name: &'static CStr,
     pub commands: fn() -> Vec<Command>,
     pub start: fn(),
-    pub stop: fn(),
     pub info: Info,
 }
 
@@ -86,6 +85,16 @@ unsafe fn load(context: *mut RedisModuleCtx, argc: c_int) -> Result<(), String> 
     }
     (MODULE.start)();
     Ok(())
+}
+
+/// A server would free the commands, keep the clients and ACL rules that point to them, and crash.
+/// Valkey also calls this as it shuts down, and carries on.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn RedisModule_OnUnload(context: *mut RedisModuleCtx) -> c_int {
+    let line = "rl stays loaded until the server stops; upgrade or remove it by a restart";
+    // SAFETY: the context is that of this call.
+    let _ = catch_unwind(|| unsafe { log::warning(context, line.into()) });
+    FAILED
 }
 
 unsafe extern "C" fn info(context: *mut RedisModuleInfoCtx, _for_crash_report: c_int) {

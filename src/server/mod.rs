@@ -22,7 +22,6 @@ mod log;
 mod options;
 mod product;
 mod register;
-mod unload;
 
 pub use call::{Call, Entry, Handler};
 pub use description::{Argument, Arity, Description, KeyAccess, Keys, Kind, Role};

@@ -86,6 +86,25 @@ fn a_user_needs_only_the_command_itself() {
 }
 
 #[test]
+fn the_documented_user_can_limit_and_nothing_else() {
+    let manual = include_str!("../../docs/operations.md");
+    let server = Server::start();
+    let setup = manual
+        .lines()
+        .filter(|line| line.starts_with("ACL SETUSER"));
+    server.client().pipeline::<Value>(setup);
+
+    let mut app = server.client();
+    app.run("AUTH app a-long-password");
+    assert_eq!(app.int("RL.FIXED rl:k 3600"), 1);
+    assert_eq!(app.int("DEL rl:k"), 1);
+    app.run("RL.ALL rl:{k} QUOTA 60 LIMIT 1 BAN rl:{k}:ban 60");
+    for call in ["RL.FIXED other 3600", "RL.TOP", "SET rl:k 0"] {
+        assert!(app.error(call).starts_with("NOPERM"), "{call}");
+    }
+}
+
+#[test]
 fn flags_and_categories_tell_writes_from_administration() {
     let server = Server::start();
     let mut client = server.client();

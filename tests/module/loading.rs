@@ -85,5 +85,5 @@ fn the_server_shuts_down_cleanly() {
     let mut server = Server::start();
     let mut still_connected = server.client();
     still_connected.pipeline::<Value>(ONE_OF_TWO);
-    assert!(server.shut_down().success());
+    assert!(server.shut_down("NOSAVE").success());
 }

@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use crate::support::{Server, Traffic, module_path};
+use crate::support::{Server, Traffic};
 
 #[test]
 #[ignore = "needs a server under valgrind"]
@@ -19,10 +19,9 @@ fn nothing_leaks() {
         ] {
             client.error(refused);
         }
-        client.pipeline::<Value>(["FLUSHALL", "MODULE UNLOAD rl"]);
-        client.send::<()>(redis::cmd("MODULE").arg("LOAD").arg(module_path()));
+        client.run("FLUSHALL");
     }
-    let status = server.shut_down();
+    let status = server.shut_down("NOSAVE");
     assert!(server.log().contains("ERROR SUMMARY: 0 errors"));
     assert!(status.success());
 }

@@ -4,7 +4,7 @@
 use super::{Client, Server, eventually};
 
 /// Clients log in as this user. Unlike `~*`, its patterns make the server check each key.
-pub const USER: &str = "user app on >secret ~?* ~ &* +@all";
+pub const USER: &str = "user tests on >secret ~?* ~ &* +@all";
 pub const CLUSTER: &str = "cluster-enabled yes";
 
 /// The part of the set-up that one server has by itself.
@@ -21,7 +21,7 @@ impl Server {
     /// The only primary of a cluster, with the whole set-up. It owns its replica.
     pub fn production() -> Self {
         let mut primary = Self::node().with_every_slot();
-        primary.standby = Some(Box::new(primary.cluster_replica()));
+        primary.standby = Some(Box::new(Self::node().following(&primary)));
         primary.wait_until_up();
         primary
     }
@@ -59,13 +59,12 @@ impl Server {
         }
     }
 
-    /// A new node, with the module, which already follows this one.
-    pub fn cluster_replica(&self) -> Self {
-        let replica = Self::node();
-        replica.meet(self);
-        (replica.client()).run(&format!("CLUSTER REPLICATE {}", self.node_id()));
-        self.wait_for_link(&replica);
-        replica
+    /// Makes this new node a replica.
+    pub fn following(self, primary: &Self) -> Self {
+        self.meet(primary);
+        (self.client()).run(&format!("CLUSTER REPLICATE {}", primary.node_id()));
+        primary.wait_for_link(&self);
+        self
     }
 
     /// The replica that came with the set-up.

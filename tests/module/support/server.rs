@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -108,10 +108,10 @@ impl Server {
         client
     }
 
-    /// With the application's user, if the server has one.
+    /// With the set-up's user, if the server has one.
     pub fn url(&self) -> String {
         let has_user = self.config.contains(production::USER);
-        let user = if has_user { "app:secret@" } else { "" };
+        let user = if has_user { "tests:secret@" } else { "" };
         format!("redis://{user}127.0.0.1:{}", self.port)
     }
 
@@ -150,10 +150,6 @@ impl Server {
         (parts.next().unwrap(), parts.next().unwrap()) >= (major, minor)
     }
 
-    pub fn path(&self, file: &str) -> PathBuf {
-        self.directory.path().join(file)
-    }
-
     pub fn log(&self) -> String {
         read_log(self.directory.path())
     }
@@ -163,8 +159,8 @@ impl Server {
         self.process.wait().unwrap();
     }
 
-    pub fn shut_down(&mut self) -> ExitStatus {
-        self.cli("SHUTDOWN NOSAVE");
+    pub fn shut_down(&mut self, option: &str) -> ExitStatus {
+        self.cli(&format!("SHUTDOWN {option}"));
         self.process.wait().unwrap()
     }
 
