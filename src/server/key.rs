@@ -125,7 +125,10 @@ impl<'a> Key<'a> {
         let digits = buffer.format(to).as_bytes();
         match self.bytes_mut() {
             bytes if bytes.len() == digits.len() => bytes.copy_from_slice(digits),
-            _ => self.resize_to(digits),
+            _ => {
+                self.truncate(digits.len());
+                self.bytes_mut().copy_from_slice(digits);
+            }
         }
         if to == from + 1 {
             replicate!(self, INCR, c"s");
@@ -145,16 +148,22 @@ impl<'a> Key<'a> {
         replicate!(self, SETRANGE, c"sbb", offset, bytes);
     }
 
-    /// Replaces whatever the key holds.
+    /// For a key that is absent or holds a string.
     pub fn set(&mut self, bytes: &[u8], ttl: u64) {
-        if matches!(self.content(), Content::String(old) if old.len() == bytes.len()) {
-            self.bytes_mut().copy_from_slice(bytes);
-        } else {
-            // A new string gets just the memory that it needs, where a grown one gets double.
-            // SAFETY: the handle is valid, and no bytes are borrowed from it.
-            unsafe { api!(RedisModule_DeleteKey)(self.handle) };
-            self.resize_to(bytes);
+        match self.content() {
+            Content::Absent => self.truncate(bytes.len()),
+            Content::String(old) if old.len() == bytes.len() => {}
+            // Deleting the key would publish the event `new`, and forget how often it is used. A
+            // string that grows gets double the memory that it needs, and the server takes the
+            // spare part back only when a cut leaves it more than half empty. Hence three steps.
+            Content::String(_) => {
+                self.truncate(1);
+                self.truncate(bytes.len() + 1);
+                self.truncate(bytes.len());
+            }
+            Content::OtherType => unreachable!("only strings are replaced"),
         }
+        self.bytes_mut().copy_from_slice(bytes);
         let mut buffer = itoa::Buffer::new();
         let at = buffer.format(self.set_ttl(ttl));
         replicate!(self, SET, c"sbbb", bytes, "PXAT", at);
@@ -184,7 +193,7 @@ impl<'a> Key<'a> {
         let status = unsafe {
             match raw::RedisModule_SetAbsExpire {
                 Some(set_expiry) => set_expiry(self.handle, at as i64),
-                // Before 6.2.8. The server adds a later reading of its clock, so the key may
+                // Early 6.2 and 7.0 releases. The server adds a later reading of its clock, so the key may
                 // outlive its copy on a replica by a moment.
                 None => api!(RedisModule_SetExpire)(self.handle, ttl as i64),
             }
@@ -193,11 +202,11 @@ impl<'a> Key<'a> {
         at
     }
 
-    fn resize_to(&mut self, bytes: &[u8]) {
+    /// Cuts the string, pads it with zeros, or creates it.
+    fn truncate(&mut self, len: usize) {
         // SAFETY: the handle is valid, and no bytes are borrowed from it.
-        let status = unsafe { api!(RedisModule_StringTruncate)(self.handle, bytes.len()) };
+        let status = unsafe { api!(RedisModule_StringTruncate)(self.handle, len) };
         assert_eq!(status, OK);
-        self.bytes_mut().copy_from_slice(bytes);
     }
 
     #[inline(always)]

@@ -7,11 +7,15 @@ use redis_module::raw::{self, RedisModuleCtx};
 
 use super::product::is_valkey;
 
+/// Without this, `repl-diskless-load swapdb` stops serving reads for the whole server. The module
+/// keeps nothing about the keyspace between calls, so the server may swap it at any time.
+const HANDLES_ASYNC_LOADING: c_int = raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD as c_int;
+
 /// Valkey refuses atomic slot migration unless every module sets this. Redis may give the bit
 /// another meaning.
 const VALKEY_HANDLES_SLOT_MIGRATION: c_int = 1 << 5;
 
-static LASTING: AtomicI32 = AtomicI32::new(0);
+static LASTING: AtomicI32 = AtomicI32::new(HANDLES_ASYNC_LOADING);
 
 /// What closing a key tells `WATCH` and client tracking.
 #[derive(Clone, Copy)]
@@ -24,7 +28,7 @@ pub enum Closing {
 /// `context` is valid.
 pub unsafe fn initialise(context: *mut RedisModuleCtx) {
     if is_valkey() {
-        LASTING.store(VALKEY_HANDLES_SLOT_MIGRATION, Relaxed);
+        LASTING.fetch_or(VALKEY_HANDLES_SLOT_MIGRATION, Relaxed);
     }
     // SAFETY: the caller vouches for the context.
     unsafe { prepare(context, Closing::Changed) };

@@ -10,6 +10,7 @@ mod counters;
 mod damage;
 mod declarations;
 mod errors;
+mod features;
 mod formats;
 mod lists;
 mod loading;
