@@ -21,15 +21,15 @@ jobs:
     container: rust:1.95-bookworm
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       # The checkout belongs to another user than the container's, which git would refuse.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         if: endsWith(matrix.target, '-all')
         with:
           init-shell: none
       - run: make ${{ matrix.target }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: matrix.target == 'test-dist'
         with:
           name: rl

@@ -193,8 +193,8 @@ impl<'a> Key<'a> {
         let status = unsafe {
             match raw::RedisModule_SetAbsExpire {
                 Some(set_expiry) => set_expiry(self.handle, at as i64),
-                // Early 6.2 and 7.0 releases. The server adds a later reading of its clock, so the key may
-                // outlive its copy on a replica by a moment.
+                // Before 6.2.8, and 7.0.0 to 7.0.4. The server adds a later reading of its clock, so
+                // the key may outlive its copy on a replica by a moment.
                 None => api!(RedisModule_SetExpire)(self.handle, ttl as i64),
             }
         };

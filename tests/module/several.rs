@@ -69,6 +69,17 @@ fn a_denial_starts_a_ban_that_attempts_do_not_extend() {
 }
 
 #[test]
+fn lifting_a_ban_takes_the_count_too() {
+    let server = Server::start();
+    let mut client = server.client();
+    let hit = "RL.ALL {t}k QUOTA 600 LIMIT 1 BAN {t}ban 900";
+    client.pipeline::<redis::Value>([hit, hit, "DEL {t}ban"]);
+    assert_eq!(client.decide_all(hit).1, 900_000);
+    client.run("DEL {t}ban {t}k");
+    assert_eq!(client.decide_all(hit).0, 1);
+}
+
+#[test]
 fn any_key_bans_by_hand_except_under_force_and_refund() {
     let server = Server::start();
     let mut client = server.client();

@@ -7,8 +7,8 @@ use super::{Entry, Server};
 /// The keys of a server, each with its value and expiry.
 pub struct Original {
     entries: BTreeMap<Vec<u8>, Entry>,
-    /// Redis 6.2.6 lets a module set only relative expiries, so a key may outlive its copies by as
-    /// long as the process was held up in that call.
+    /// Early releases of Redis 6.2 and 7.0 let a module set only relative expiries, so a key may
+    /// outlive its copies by as long as the process was held up in that call.
     slack: i64,
 }
 
@@ -17,7 +17,11 @@ impl Original {
         let entries = server.client().snapshot();
         assert!(!entries.is_empty());
         assert!(entries.values().all(|entry| entry.expires_at.is_some()));
-        let slack = if server.is_at_least(7, 0) { 0 } else { 5000 };
+        let slack = if server.version() >= [7, 0, 5] {
+            0
+        } else {
+            5000
+        };
         Self { entries, slack }
     }
 

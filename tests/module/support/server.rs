@@ -145,9 +145,13 @@ impl Server {
 
     /// Whether the server has the features of that Redis version. Valkey has those of 7.2.
     pub fn is_at_least(&self, major: u32, minor: u32) -> bool {
+        self.version() >= [major, minor, 0]
+    }
+
+    pub fn version(&self) -> [u32; 3] {
         let version = self.client().info("server", "redis_version");
         let mut parts = version.split('.').map(|part| part.parse().unwrap());
-        (parts.next().unwrap(), parts.next().unwrap()) >= (major, minor)
+        [(); 3].map(|()| parts.next().unwrap())
     }
 
     pub fn log(&self) -> String {
