@@ -5,10 +5,10 @@ use std::fmt;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Boxed, so that results on the path of every hit stay small.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Details {
     code: &'static str,
     cause: String,
@@ -30,9 +30,18 @@ impl Error {
         Self(Box::new(Details { code, cause }))
     }
 
+    /// `ERR` or `WRONGTYPE`.
+    pub fn code(&self) -> &'static str {
+        self.0.code
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
     /// Says which rule of several is at fault, given its index from 0.
     #[cold]
-    pub fn in_rule(mut self, index: usize) -> Self {
+    pub(crate) fn in_rule(mut self, index: usize) -> Self {
         self.0.cause += &format!(" (rule {})", index + 1);
         self
     }
@@ -42,4 +51,12 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.0.code, self.0.cause)
     }
+}
+
+impl std::error::Error for Error {}
+
+/// A caller's bytes, cut short and escaped so that they cannot end the error's line.
+pub(crate) fn quoted(text: impl AsRef<[u8]>, longest: usize) -> String {
+    let text = text.as_ref();
+    format!("'{}'", text[..text.len().min(longest)].escape_ascii())
 }

@@ -1,41 +1,24 @@
-//! The algorithms and their stored formats. Everything here is a pure function of a rule, the
-//! stored bytes and the time; a change to a key comes back as a [`Write`] for the caller to apply.
+//! All that the rl module does, without the server: policies, algorithms, stored formats and commands.
 //!
-//! All times and durations are whole milliseconds.
+//! There is no I/O and no clock here. A command takes its keys and the time from a [`host::Host`],
+//! which is Redis in the module and a map in memory elsewhere. All times and durations are whole
+//! milliseconds.
 
-mod ban;
-mod bucket;
-mod counter;
+mod algorithm;
 mod decision;
+mod encoding;
 mod error;
-mod fixed;
-mod hit_list;
-mod judge;
-mod meter;
+pub mod host;
 pub mod number;
-pub mod parse;
-mod quota;
-mod rule;
-mod slide;
-mod storage;
+pub mod primitive;
+pub mod syntax;
 
-pub use counter::plain_count;
-pub use decision::{Decision, Outcome, Wait};
 pub use error::{Error, Result};
-pub use judge::judge;
-pub use rule::{Algorithm, Ban, Clock, Mode, Rule};
-pub use storage::{State, Stored, Value, Write};
-
-/// Each entry becomes a command of its own and a kind of rule in `RL.ALL`.
-pub const ALGORITHMS: &[&Algorithm] = &[
-    &slide::ALGORITHM,
-    &fixed::ALGORITHM,
-    &bucket::ALGORITHM,
-    &quota::ALGORITHM,
-];
 
 /// The largest count: Lua and JavaScript hold every whole number up to here exactly.
 pub const MAX_COUNT: u64 = (1 << 53) - 1;
 
 /// The longest window, ban or age: 366 days.
-pub const MAX_DURATION: u64 = 366 * 24 * 60 * 60 * 1000;
+pub const MAX_DURATION: u64 = 366 * DAY;
+
+const DAY: u64 = 24 * 60 * 60 * 1000;

@@ -1,6 +1,6 @@
 //! Numbers as clients print them: `60`, `60.0`, `1.74000003025E9`.
 
-use crate::{Error, MAX_COUNT, MAX_DURATION, Result, plain_count};
+use crate::{Error, MAX_COUNT, MAX_DURATION, Result};
 
 /// Enough for a double printed with every digit. Longer text is refused unread.
 const MAX_TEXT: usize = 128;
@@ -12,6 +12,19 @@ const TIME_LIMIT: f64 = 1e11;
 pub fn count(text: &[u8], name: &str) -> Result<u64> {
     (plain_count(text).or_else(|| printed_count(text)))
         .ok_or_else(|| expected(name, "a whole number from 0 to 2^53 - 1"))
+}
+
+/// A count written in digits alone.
+#[inline]
+pub fn plain_count(digits: &[u8]) -> Option<u64> {
+    if !(1..=16).contains(&digits.len()) {
+        return None;
+    }
+    let count = digits.iter().try_fold(0, |count: u64, byte| {
+        let digit = byte.wrapping_sub(b'0');
+        (digit < 10).then(|| count * 10 + u64::from(digit))
+    })?;
+    (count <= MAX_COUNT).then_some(count)
 }
 
 /// A window or a ban, in milliseconds.
@@ -31,10 +44,23 @@ pub fn exact_duration(text: &[u8], name: &str) -> Result<u64> {
     Ok(ms)
 }
 
-pub fn age(text: &[u8]) -> Result<u64> {
+/// An age or a wait, which may be 0.
+pub fn span_or_zero(text: &[u8], name: &str) -> Result<u64> {
     span(text, 0.0)
         .map(to_ms)
-        .ok_or_else(|| expected("AGE", "a number of seconds from 0 to 31622400 (366 days)"))
+        .ok_or_else(|| expected(name, "a number of seconds from 0 to 31622400 (366 days)"))
+}
+
+/// How long a ban or an override lasts. Only a true 0 ends it, never a time that rounds to 0.
+pub fn term(text: &[u8]) -> Result<u64> {
+    (span(text, 0.001).or(real(text).filter(|&seconds| seconds == 0.0)))
+        .map(to_ms)
+        .ok_or_else(|| expected("seconds", "0, or from 0.001 to 31622400 (366 days)"))
+}
+
+#[inline]
+pub fn unix_ms(text: &[u8], name: &str) -> Result<u64> {
+    unix_seconds(text, name).map(to_ms)
 }
 
 #[inline]

@@ -1,50 +1,51 @@
-//! The commands as the server lists them: `COMMAND DOCS`, key specs and redis-cli's hints.
+//! The commands as the server lists them, from their syntax: `COMMAND DOCS`, key specs and
+//! redis-cli's hints.
+
+use rl_core::primitive::Primitive;
+use rl_core::syntax::{self, Keyword, Parameter, Syntax};
 
 use crate::server::{Argument, Arity, Description, KeyAccess, Keys, Kind, Role};
-use rl_core::parse::MAX_RULES;
-use rl_core::{ALGORITHMS, Algorithm, Clock};
 
-pub fn single(algorithm: &Algorithm) -> Description {
-    let mut keys = vec![KeyAccess::Update];
-    if algorithm.clock == Clock::Caller {
-        keys.push(KeyAccess::Read);
-    }
-    let mut arguments = vec![Argument::new("key", Kind::Key(0))];
-    arguments.extend(positional(algorithm, Kind::Key(1)));
-    let arity = arguments.len() + 1;
-    arguments.extend(now(algorithm));
-
-    let mut deciding = limit(algorithm);
-    deciding.push(mode());
-    match algorithm.count {
-        Some(_) => arguments.push(Argument::new("decide", Kind::Block(deciding)).optional()),
-        None => arguments.extend(deciding),
+pub fn single(primitive: Primitive) -> Description {
+    let syntax = primitive.syntax();
+    let mut arguments = parameters(syntax.required);
+    if primitive.counts() {
+        let (now, deciding): (Vec<_>, Vec<_>) =
+            (syntax.options.iter()).partition(|&&keyword| keyword == Keyword::Now);
+        arguments.extend(options(&now));
+        arguments.push(Argument::new("decide", Kind::Block(options(&deciding))).optional());
+    } else {
+        arguments.extend(options(syntax.options));
     }
     Description {
-        name: format!("rl.{}", algorithm.name.to_lowercase()),
-        summary: algorithm.summary.into(),
-        complexity: algorithm.complexity,
         since: "0.1.0",
-        role: Role::Write,
-        arity: Arity::AtLeast(arity),
-        keys: Keys::Leading(keys),
         arguments,
+        ..plain(syntax)
     }
 }
 
 pub fn all() -> Description {
+    let rule = || {
+        let algorithms = Primitive::ALL.map(|primitive| {
+            let syntax = primitive.syntax();
+            let mut arguments = parameters(&syntax.required[1..]);
+            arguments.extend(settings(syntax.options));
+            Argument::new(syntax.name, Kind::Block(arguments)).after(syntax.name)
+        });
+        let mut rule = parameters(syntax::ALL.required);
+        rule.push(Argument::new("algorithm", Kind::OneOf(algorithms.into())));
+        rule.extend(options(syntax::ALL.options));
+        rule
+    };
     let mut arguments = rule();
     let further = Argument::new("rule", Kind::Block(rule()));
-    arguments.extend([further.after("AND").optional().repeated(), mode()]);
+    arguments.push(further.after("AND").optional().repeated());
+    arguments.extend(modes(syntax::FIXED.options));
     Description {
-        name: "rl.all".into(),
-        summary: format!("Charges up to {MAX_RULES} limits, all of them or none."),
-        complexity: "The sum of its rules",
         since: "0.1.0",
-        role: Role::Write,
-        arity: Arity::AtLeast(2),
         keys: Keys::Declared,
         arguments,
+        ..plain(&syntax::ALL)
     }
 }
 
@@ -61,63 +62,74 @@ pub fn top() -> Description {
     }
 }
 
-fn rule() -> Vec<Argument> {
-    let algorithms = ALGORITHMS.iter().map(|algorithm| {
-        let mut arguments = positional(algorithm, Kind::Key(0));
-        arguments.extend(now(algorithm));
-        arguments.extend(limit(algorithm));
-        Argument::new(algorithm.name, Kind::Block(arguments)).after(algorithm.name)
-    });
-    let ban = vec![
-        Argument::new("bankey", Kind::Key(0)),
-        Argument::new("seconds", Kind::Double),
-    ];
-    vec![
-        Argument::new("key", Kind::Key(0)),
-        Argument::new("algorithm", Kind::OneOf(algorithms.collect())),
-        (Argument::new("ban", Kind::Block(ban)).after("BAN")).optional(),
-    ]
-}
-
-fn positional(algorithm: &Algorithm, prevkey: Kind) -> Vec<Argument> {
-    let window = Argument::new("window", Kind::Double);
-    match algorithm.clock {
-        Clock::Server | Clock::ServerOrNow => vec![window],
-        Clock::Caller => vec![
-            Argument::new("prevkey", prevkey),
-            window,
-            Argument::new("idx", Kind::Integer),
-            Argument::new("now", Kind::Double),
-        ],
+/// A write that takes its keys first, then its other required arguments, then its options.
+pub fn plain(syntax: &Syntax) -> Description {
+    let access = |parameter: &Parameter| match parameter.1 {
+        syntax::Kind::Key => Some(KeyAccess::Update),
+        syntax::Kind::ReadKey => Some(KeyAccess::Read),
+        _ => None,
+    };
+    let mut arguments = parameters(syntax.required);
+    arguments.extend(options(syntax.options));
+    Description {
+        name: format!("rl.{}", syntax.name.to_lowercase()),
+        summary: syntax.summary.into(),
+        complexity: syntax.complexity,
+        since: "0.2.0",
+        role: Role::Write,
+        arity: Arity::AtLeast(1 + syntax.required.len()),
+        keys: Keys::Leading(syntax.required.iter().filter_map(access).collect()),
+        arguments,
     }
 }
 
-fn now(algorithm: &Algorithm) -> Option<Argument> {
-    (algorithm.clock == Clock::ServerOrNow).then(|| option("NOW", "unix-seconds", Kind::Double))
+/// Keys come first in a list, so a key's place in it is the index of its key spec.
+fn parameters(parameters: &[Parameter]) -> Vec<Argument> {
+    let argument = |(place, &Parameter(name, kind))| {
+        let kind = match kind {
+            syntax::Kind::Key | syntax::Kind::ReadKey => Kind::Key(place),
+            syntax::Kind::Count => Kind::Integer,
+            syntax::Kind::Seconds => Kind::Double,
+            syntax::Kind::Text => Kind::String,
+        };
+        Argument::new(name, kind)
+    };
+    parameters.iter().enumerate().map(argument).collect()
 }
 
-fn limit(algorithm: &Algorithm) -> Vec<Argument> {
-    let mut arguments = vec![
-        Argument::new("limit", Kind::Integer).after("LIMIT"),
-        option("COST", "cost", Kind::Integer),
-    ];
-    if algorithm.takes_burst {
-        arguments.push(option("BURST", "burst", Kind::Integer));
-    }
-    arguments
+fn options(keywords: &[Keyword]) -> Vec<Argument> {
+    settings(keywords).chain(modes(keywords)).collect()
 }
 
-fn mode() -> Argument {
-    let word = |word| Argument::new(word, Kind::Word).after(word);
-    let refund = vec![word("REFUND"), option("AGE", "seconds", Kind::Double)];
-    let modes = vec![
-        word("PEEK"),
-        word("FORCE"),
-        Argument::new("refund", Kind::Block(refund)),
-    ];
-    Argument::new("mode", Kind::OneOf(modes)).optional()
+fn settings(keywords: &[Keyword]) -> impl Iterator<Item = Argument> {
+    (keywords.iter()).filter_map(|&keyword| match (keyword, keyword.spelling().role) {
+        (Keyword::Limit, _) => Some(option(keyword)),
+        (Keyword::Age, _) | (_, syntax::Role::Mode) => None,
+        (_, syntax::Role::Once) => Some(option(keyword).optional()),
+        (_, syntax::Role::Repeated) => Some(option(keyword).optional().repeated()),
+    })
 }
 
-fn option(token: &'static str, name: &str, kind: Kind) -> Argument {
-    Argument::new(name, kind).after(token).optional()
+fn modes(keywords: &[Keyword]) -> Option<Argument> {
+    let modes: Vec<_> = (keywords.iter())
+        .filter(|keyword| keyword.spelling().role == syntax::Role::Mode)
+        .map(|&keyword| match keyword {
+            Keyword::Refund => {
+                let with_age = vec![option(keyword), option(Keyword::Age).optional()];
+                Argument::new("refund", Kind::Block(with_age))
+            }
+            _ => option(keyword),
+        })
+        .collect();
+    (!modes.is_empty()).then(|| Argument::new("mode", Kind::OneOf(modes)).optional())
+}
+
+fn option(keyword: Keyword) -> Argument {
+    let (word, mut values) = (keyword.word(), parameters(keyword.spelling().values));
+    let argument = match values.len() {
+        0 => Argument::new(word, Kind::Word),
+        1 => values.remove(0),
+        _ => Argument::new(word, Kind::Block(values)),
+    };
+    argument.after(word)
 }

@@ -1,39 +1,54 @@
-//! Arguments in, replies out: joins the pure `limiter` to the `server`.
+//! Joins the core crate's commands to the server.
 
 pub mod describe;
-mod limit;
+mod session;
 pub mod stats;
 mod top_keys;
 
-use crate::server::{Call, Handler};
-use rl_core::{ALGORITHMS, Error};
+use rl_core::primitive::{self, AllRequest, MAX_KEYS, Primitive};
+use rl_core::{Error, Result};
 
-/// The command of `ALGORITHMS[INDEX]`, compiled for that algorithm alone.
-pub struct Single<const INDEX: usize>;
-pub struct All;
-pub struct Top;
+use crate::server::{Call, Handler, KeyAccess};
+use session::Session;
 
-impl<const INDEX: usize> Handler for Single<INDEX> {
-    type Error = Error;
+/// The server hands a command no data of its own, so each needs a type, and thus a function, of its own.
+macro_rules! handler {
+    ($name:ident, |$call:ident| $body:expr) => {
+        pub struct $name;
 
-    #[inline(always)]
-    fn run(call: &Call) -> Result<(), Error> {
-        limit::single(call, const { ALGORITHMS[INDEX % ALGORITHMS.len()] })
-    }
+        impl Handler for $name {
+            type Error = Error;
+
+            #[inline(always)]
+            fn run($call: &Call) -> Result<()> {
+                $body
+            }
+        }
+    };
 }
 
-impl Handler for All {
-    type Error = Error;
+handler!(Slide, |call| single(call, Primitive::Slide));
+handler!(Fixed, |call| single(call, Primitive::Fixed));
+handler!(Bucket, |call| single(call, Primitive::Bucket));
+handler!(Quota, |call| single(call, Primitive::Quota));
+handler!(All, |call| all(call));
+handler!(Top, |call| stats::top(call));
 
-    fn run(call: &Call) -> Result<(), Error> {
-        limit::all(call)
-    }
+#[inline(always)]
+fn single(call: &Call, primitive: Primitive) -> Result<()> {
+    primitive::single(primitive, call.arguments(), &mut Session::<2>::new(call))
 }
 
-impl Handler for Top {
-    type Error = Error;
-
-    fn run(call: &Call) -> Result<(), Error> {
-        stats::top(call)
+fn all(call: &Call) -> Result<()> {
+    let mut request = AllRequest::empty();
+    let parsed = request.parse_all(call.arguments());
+    let keys = request.keys.iter().map(|key| match key.read_only {
+        true => (key.position, KeyAccess::Read),
+        false => (key.position, KeyAccess::Update),
+    });
+    if !call.declare_keys(keys) {
+        return Ok(());
     }
+    parsed?;
+    primitive::all(&request, &mut Session::<MAX_KEYS>::new(call))
 }

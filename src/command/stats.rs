@@ -6,12 +6,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::top_keys::TopKeys;
 use crate::server::Call;
-use rl_core::number;
-use rl_core::{Error, Outcome, Result};
+use rl_core::host::Event;
+use rl_core::{Error, Result, number};
 
 static ALLOWED: AtomicU64 = AtomicU64::new(0);
 static DENIED: AtomicU64 = AtomicU64::new(0);
 static BANS: AtomicU64 = AtomicU64::new(0);
+static SHADOW_DENIED: AtomicU64 = AtomicU64::new(0);
 static TOP_KEYS: Mutex<Option<TopKeys>> = Mutex::new(None);
 
 fn top_keys() -> MutexGuard<'static, Option<TopKeys>> {
@@ -24,17 +25,15 @@ pub fn start() {
 }
 
 #[inline]
-pub fn record_command(outcomes: &[Outcome]) {
+pub fn record(event: Event) {
+    let counter = match event {
+        Event::Allowed => &ALLOWED,
+        Event::Denied => &DENIED,
+        Event::Banned => &BANS,
+        Event::ShadowDenied => &SHADOW_DENIED,
+    };
     // The server runs one command at a time, so this needs no locked instruction.
-    let increment = |counter: &AtomicU64| counter.store(counter.load(Relaxed) + 1, Relaxed);
-    if outcomes.iter().all(|outcome| outcome.decision.allowed) {
-        increment(&ALLOWED);
-        return;
-    }
-    increment(&DENIED);
-    if outcomes.iter().any(|outcome| outcome.starts_ban) {
-        increment(&BANS);
-    }
+    counter.store(counter.load(Relaxed) + 1, Relaxed);
 }
 
 pub fn record_denied_key(key: &[u8], now: u64) {
@@ -48,6 +47,7 @@ pub fn info(field: &mut dyn FnMut(&CStr, u64)) {
     field(c"allowed", ALLOWED.load(Relaxed));
     field(c"denied", DENIED.load(Relaxed));
     field(c"bans", BANS.load(Relaxed));
+    field(c"shadow_denied", SHADOW_DENIED.load(Relaxed));
 }
 
 pub fn top(call: &Call) -> Result<()> {

@@ -2,6 +2,7 @@
 //! replicas and the AOF need no module and may apply it at any later time.
 
 use std::ffi::{CStr, c_int};
+use std::ops::Range;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey};
 
@@ -39,16 +40,19 @@ pub struct Key<'a> {
 
 /// Replicates a command whose first argument is the key and whose others are bytes.
 macro_rules! replicate {
-    ($key:expr, $command:expr, $format:literal $(, $bytes:expr)*) => {{
-        $key.closing = Closing::Changed;
+    (@ $context:expr, $name:expr, $command:expr, $format:literal $(, $bytes:expr)*) => {
         // SAFETY: the format has `s` for the key and `b` for each pointer and length, which the
         // server copies. Loading has checked that the server knows the command.
         unsafe {
             api!(RedisModule_Replicate)(
-                $key.context, $command.as_ptr(), $format.as_ptr(), $key.name.0
+                $context, $command.as_ptr(), $format.as_ptr(), $name.0
                 $(, $bytes.as_ptr(), $bytes.len())*
             )
-        };
+        }
+    };
+    ($key:expr, $($command:tt)*) => {{
+        $key.closing = Closing::Changed;
+        replicate!(@ $key.context, $key.name, $($command)*);
     }};
 }
 
@@ -139,13 +143,21 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// For a string that already reaches that far. It keeps its expiry.
+    /// Lets `change` write inside `range` of a string that exists, which grows to reach that far if
+    /// need be. It keeps its expiry.
     #[inline(always)]
-    pub fn set_range(&mut self, offset: usize, bytes: &[u8]) {
-        self.bytes_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+    pub fn edit(&mut self, range: Range<usize>, change: impl FnOnce(&mut [u8])) {
         let mut buffer = itoa::Buffer::new();
-        let offset = buffer.format(offset);
-        replicate!(self, SETRANGE, c"sbb", offset, bytes);
+        let offset = buffer.format(range.start);
+        let (context, name) = (self.context, self.name);
+        self.closing = Closing::Changed;
+        let mut value = self.bytes_mut();
+        if value.len() < range.end {
+            self.truncate(range.end);
+            value = self.bytes_mut();
+        }
+        change(value);
+        replicate!(@ context, name, SETRANGE, c"sbb", offset, value[range.clone()]);
     }
 
     /// For a key that is absent or holds a string.

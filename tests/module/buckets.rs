@@ -108,9 +108,35 @@ fn a_clock_that_steps_back_earns_no_tokens() {
     client.run("RL.BUCKET k 600 NOW 5000 LIMIT 2");
     let stepped_back = "RL.BUCKET k 600 NOW 1000 LIMIT 2";
     assert_eq!(client.decide(stepped_back), [1, 0, 0, 4_600_000]);
-    assert!(client.int("PTTL k") >= 4_600_000);
     assert_eq!(
         client.decide("RL.BUCKET k 600 NOW 5000 LIMIT 2")[2],
         300_000
     );
+}
+
+#[test]
+fn one_time_far_ahead_does_not_keep_the_key() {
+    let server = Server::start();
+    let mut client = server.client();
+    let tomorrow = client.now() / 1000 + 86_400;
+    client.run(&format!("RL.BUCKET k 100 LIMIT 3 NOW {tomorrow}"));
+    for allowed in [1, 1, 0] {
+        assert_eq!(client.decide("RL.BUCKET k 100 LIMIT 3")[0], allowed);
+        assert!((1..=250_000).contains(&client.int("PTTL k")));
+    }
+}
+
+#[test]
+fn a_late_refund_gives_back_only_what_has_not_been_regained() {
+    let server = Server::start();
+    let mut client = server.client();
+    let mut call = |rest: &str| client.decide(&format!("RL.BUCKET k 1000 LIMIT 1000 {rest}"));
+    for now in [0, 1000, 2000, 3000] {
+        assert_eq!(call(&format!("COST 1000 NOW {now}"))[0], 1);
+    }
+    for age in [3000, 2000, 1000] {
+        assert_eq!(call(&format!("COST 1000 NOW 3000 REFUND AGE {age}"))[1], 0);
+        assert_eq!(call("COST 1000 NOW 3000")[0], 0);
+    }
+    assert_eq!(call("COST 500 NOW 3300 REFUND AGE 300")[1], 300 + 200);
 }

@@ -95,12 +95,12 @@ fn a_later_format_is_refused_by_name_and_left_alone() {
         ("bucket-1", "RL.BUCKET k 60 LIMIT 9"),
     ] {
         restore(&mut client, fixture);
-        client.run("SETRANGE k 3 \x02");
+        client.run("SETRANGE k 3 \x07");
         let before = client.values();
         assert!(
             client
                 .error(call)
-                .starts_with("WRONGTYPE key holds format 2")
+                .starts_with("WRONGTYPE key holds format 7")
         );
         assert_eq!(client.values(), before);
     }

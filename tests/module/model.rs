@@ -135,10 +135,12 @@ impl Model {
                 }
                 hits.retain(|&(_, cost)| cost > 0);
             }
-            Use::Bucket(..) if used == 0 => {}
             Use::Bucket(..) => {
-                let left = used - i128::from(ask.cost) * i128::from(window);
-                self.state = Use::Bucket(left.max(0), now);
+                let regained = i128::from(age) * i128::from(ask.limit);
+                let back = (i128::from(ask.cost) * i128::from(window) - regained).min(used);
+                if back > 0 {
+                    self.state = Use::Bucket(used - back, now);
+                }
             }
             Use::Quota(count) => *count -= ask.cost.min(*count),
         }

@@ -1,7 +1,7 @@
 //! Replicas need no module, and hold what the primary holds.
 
 use crate::support::{
-    ONE_OF_TWO, Original, Server, Traffic, assert_one_of_two_is_used, eventually, seconds,
+    Fields, ONE_OF_TWO, Original, Server, Traffic, assert_one_of_two_is_used, eventually, seconds,
 };
 
 #[test]
@@ -83,6 +83,23 @@ fn a_hit_replicates_few_bytes_however_long_the_list() {
         let per_hit = bytes / (2 * entries);
         assert!(per_hit < 160, "{per_hit} bytes a hit at {entries} entries");
     }
+}
+
+#[test]
+fn a_late_refund_replicates_few_bytes_however_many_hits_followed() {
+    let primary = Server::start();
+    let replica = primary.replica();
+    let mut client = primary.client();
+    let call = |ms, rest| format!("RL.FIXED k 30 LIMIT 1000000 NOW {} {rest}", seconds(ms));
+    client.pipeline::<Fields>((0..20_000).map(|ms| call(ms, "COST 10")));
+    let before = client.info_number("replication", "master_repl_offset");
+    let both = |ms| [call(ms, "COST 10"), call(ms, "COST 4 REFUND AGE 20")];
+    let replies = client.pipeline::<Fields>((20_000..35_000).flat_map(both));
+    let bytes = client.info_number("replication", "master_repl_offset") - before;
+    assert!(bytes / 15_000 < 2000, "{} bytes", bytes / 15_000);
+    assert_eq!(replies[29_999][1], 1_000_000 - 20_000 * 10 - 10_000 * 6);
+    primary.wait_for(&replica);
+    Original::of(&primary).assert_same_in(&replica);
 }
 
 #[test]

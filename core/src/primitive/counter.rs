@@ -1,8 +1,8 @@
 //! A count stored as a decimal string, as `INCR` keeps it.
 
-use super::meter::add_use;
-use super::storage::Bytes;
-use super::{Error, MAX_COUNT, Result, Write};
+use crate::host::{Bytes, Write};
+use crate::number::plain_count;
+use crate::{Error, Result};
 
 pub struct Counter {
     pub count: u64,
@@ -20,19 +20,10 @@ impl Counter {
     }
 
     #[inline]
-    pub fn add(&mut self, cost: u64) -> Result<Write> {
-        Ok(self.set(add_use(self.count, cost)?))
-    }
-
-    pub fn subtract(&mut self, cost: u64) -> Write {
-        match self.count {
-            0 => Write::Nothing,
-            count => self.set(count.saturating_sub(cost)),
+    pub fn set(&mut self, to: u64) -> Write {
+        if to == self.count {
+            return Write::Nothing;
         }
-    }
-
-    #[inline]
-    fn set(&mut self, to: u64) -> Write {
         let from = std::mem::replace(&mut self.count, to);
         match self.missing_ttl {
             None => Write::Counter { from, to },
@@ -57,17 +48,4 @@ pub fn parse(value: Option<&[u8]>, argument: &str) -> Result<u64> {
             "{argument} must hold a counter: a whole number from 0 to 2^53 - 1"
         ))
     })
-}
-
-/// A count written in digits alone.
-#[inline]
-pub fn plain_count(digits: &[u8]) -> Option<u64> {
-    if !(1..=16).contains(&digits.len()) {
-        return None;
-    }
-    let count = digits.iter().try_fold(0, |count: u64, byte| {
-        let digit = byte.wrapping_sub(b'0');
-        (digit < 10).then(|| count * 10 + u64::from(digit))
-    })?;
-    (count <= MAX_COUNT).then_some(count)
 }

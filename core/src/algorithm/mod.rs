@@ -1,0 +1,37 @@
+//! The algorithms' arithmetic, for the primitives and for policies alike. Each is one rule's use at
+//! one instant, and counts its waits from that instant.
+
+pub mod bucket;
+pub mod list;
+pub mod log;
+pub mod quota;
+pub mod slide;
+
+use crate::decision::Wait;
+use crate::{Error, MAX_COUNT, Result};
+
+pub trait Meter {
+    /// The whole units that still fit; `None` when use exceeds the limit.
+    fn room(&self) -> Option<u64>;
+
+    /// The shortest wait after which `cost` fits. Asked only when it does not fit now.
+    fn wait_for(&self, cost: u64) -> Wait;
+
+    /// The shortest wait after which nothing is in use.
+    fn wait_until_idle(&self) -> Wait;
+
+    /// The units in use, rounded up.
+    fn used(&self) -> u64;
+}
+
+/// `used + cost`, if that is still a count.
+#[inline]
+fn add_use(used: u64, cost: u64) -> Result<u64> {
+    used.checked_add(cost)
+        .filter(|&sum| sum <= MAX_COUNT)
+        .ok_or_else(use_too_large)
+}
+
+fn use_too_large() -> Error {
+    Error::invalid("COST would take the key's use past 2^53 - 1")
+}
