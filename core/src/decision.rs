@@ -24,7 +24,7 @@ impl Wait {
 
     /// The same wait for a caller whose clock is `behind` the rule's time.
     #[inline]
-    pub fn from_behind(self, behind: u64) -> Self {
+    pub fn later_by(self, behind: u64) -> Self {
         match self {
             Self::NONE | Self::NEVER => self,
             Self(ms) => Self::of(ms + behind),

@@ -152,9 +152,4 @@ impl<const N: usize> Writer<N> {
             self.number(high);
         }
     }
-
-    pub fn text(&mut self, text: &[u8]) {
-        self.number(text.len() as u64);
-        self.bytes(text);
-    }
 }

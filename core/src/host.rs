@@ -1,5 +1,7 @@
 //! What a command needs from whoever runs it: keys, a clock and a way to reply.
 
+use std::hash::{BuildHasher, RandomState};
+
 use smallvec::SmallVec;
 
 use crate::{Error, Result};
@@ -29,6 +31,11 @@ pub trait Host {
     /// `len` replies must follow.
     fn reply_array(&mut self, len: usize);
     fn reply_ok(&mut self);
+}
+
+/// A random start for [`Host::nonce`], so that a promoted replica does not repeat its primary's.
+pub fn first_nonce() -> u32 {
+    RandomState::new().hash_one(0) as u32
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

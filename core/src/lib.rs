@@ -5,11 +5,15 @@
 //! milliseconds.
 
 mod algorithm;
+pub mod command;
 mod decision;
 mod encoding;
 mod error;
 pub mod host;
+mod ledger;
+pub mod memory;
 pub mod number;
+pub mod policy;
 pub mod primitive;
 pub mod syntax;
 

@@ -7,6 +7,7 @@ const MAX_TEXT: usize = 128;
 
 /// Unix seconds stay below this until the year 5138. Unix milliseconds passed it in 1973.
 const TIME_LIMIT: f64 = 1e11;
+pub(crate) const LAST_MS: u64 = 1000 * TIME_LIMIT as u64;
 
 #[inline]
 pub fn count(text: &[u8], name: &str) -> Result<u64> {

@@ -4,7 +4,33 @@
 use rl_core::primitive::Primitive;
 use rl_core::syntax::{self, Keyword, Parameter, Syntax};
 
-use crate::server::{Argument, Arity, Description, KeyAccess, Keys, Kind, Role};
+use crate::server::{Argument, Description, KeyAccess, Keys, Kind, Role};
+
+pub fn mhit() -> Description {
+    let pair = Argument::new("limits", Kind::Block(parameters(syntax::MHIT.required)));
+    Description {
+        least_arguments: 4,
+        keys: Keys::Pairs,
+        arguments: vec![pair.repeated(), Argument::new("words", Kind::String)],
+        ..plain(&syntax::MHIT)
+    }
+}
+
+pub fn usage() -> Description {
+    Description {
+        role: Role::Read,
+        ..plain(&syntax::USAGE)
+    }
+}
+
+pub fn reset() -> Description {
+    let mut reset = plain(&syntax::RESET);
+    (reset.arguments).push(Argument::new("policy", Kind::String).optional());
+    Description {
+        role: Role::Erase,
+        ..reset
+    }
+}
 
 pub fn single(primitive: Primitive) -> Description {
     let syntax = primitive.syntax();
@@ -56,7 +82,7 @@ pub fn top() -> Description {
         complexity: "O(1): it sorts a table of fixed size",
         since: "0.1.0",
         role: Role::Admin,
-        arity: Arity::AtLeast(1),
+        least_arguments: 1,
         keys: Keys::Leading(Vec::new()),
         arguments: vec![Argument::new("count", Kind::Integer).optional()],
     }
@@ -77,7 +103,7 @@ pub fn plain(syntax: &Syntax) -> Description {
         complexity: syntax.complexity,
         since: "0.2.0",
         role: Role::Write,
-        arity: Arity::AtLeast(1 + syntax.required.len()),
+        least_arguments: 1 + syntax.required.len(),
         keys: Keys::Leading(syntax.required.iter().filter_map(access).collect()),
         arguments,
     }

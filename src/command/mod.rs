@@ -5,8 +5,11 @@ mod session;
 pub mod stats;
 mod top_keys;
 
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use rl_core::policy::{Cache, MAX_RULES};
 use rl_core::primitive::{self, AllRequest, MAX_KEYS, Primitive};
-use rl_core::{Error, Result};
+use rl_core::{Error, Result, command};
 
 use crate::server::{Call, Handler, KeyAccess};
 use session::Session;
@@ -27,12 +30,48 @@ macro_rules! handler {
     };
 }
 
+handler!(Hit, |call| command::hit(
+    call.arguments(),
+    &mut policies(),
+    &mut Session::<1>::new(call)
+));
+handler!(Mhit, |call| command::mhit(
+    call.arguments(),
+    &mut policies(),
+    &mut Session::<MAX_RULES>::new(call)
+));
+handler!(Usage, |call| usage(call));
+handler!(Override, |call| command::r#override(
+    call.arguments(),
+    &mut Session::<1>::new(call)
+));
+handler!(Ban, |call| command::ban(
+    call.arguments(),
+    &mut Session::<1>::new(call)
+));
+handler!(Reset, |call| command::reset(
+    call.arguments(),
+    &mut Session::<1>::new(call)
+));
 handler!(Slide, |call| single(call, Primitive::Slide));
 handler!(Fixed, |call| single(call, Primitive::Fixed));
 handler!(Bucket, |call| single(call, Primitive::Bucket));
 handler!(Quota, |call| single(call, Primitive::Quota));
 handler!(All, |call| all(call));
 handler!(Top, |call| stats::top(call));
+
+#[inline(always)]
+fn policies() -> MutexGuard<'static, Cache> {
+    static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+    CACHE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn usage(call: &Call) -> Result<()> {
+    let now = command::parse_usage(call.arguments())?;
+    let (key, server_now) = call.open_to_read(1);
+    let key = session::stored(key.read());
+    command::usage(key, now.unwrap_or(server_now), &mut Session::<0>::new(call))
+}
 
 #[inline(always)]
 fn single(call: &Call, primitive: Primitive) -> Result<()> {

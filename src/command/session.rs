@@ -1,12 +1,10 @@
 //! One call in the server, as the core crate's commands see it.
 
-use std::hash::BuildHasher;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
-use foldhash::quality::RandomState;
-use rl_core::host::{Event, Host, KeyArgument, Patch, Stored, Value, Write};
+use rl_core::host::{Event, Host, KeyArgument, Patch, Stored, Value, Write, first_nonce};
 
 use super::stats;
 use crate::server::{Call, Content, Key};
@@ -95,10 +93,8 @@ impl<const KEYS: usize> Host for Session<'_, KEYS> {
         }
     }
 
-    /// Counts up from a random start, so that a promoted replica does not repeat its primary's.
     fn nonce(&self) -> u32 {
-        static NEXT: LazyLock<AtomicU32> =
-            LazyLock::new(|| (RandomState::default().hash_one(std::process::id()) as u32).into());
+        static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| first_nonce().into());
         NEXT.fetch_add(1, Relaxed)
     }
 

@@ -111,7 +111,6 @@ impl Call<'_> {
 
     /// Opens one argument for reading alone, in place of [`Self::open_keys`], and also returns the
     /// time from which its expiry counts.
-    #[allow(dead_code)]
     pub fn open_to_read(&self, position: usize) -> (ReadOnlyKey<'_>, u64) {
         assert!(!self.opened_keys.replace(true));
         let (name, now) = (&self.arguments[position], clock::now());
@@ -162,7 +161,6 @@ impl Call<'_> {
         unsafe { api!(RedisModule_ReplyWithArray)(self.context, len as c_long) };
     }
 
-    #[allow(dead_code)]
     pub fn reply_ok(&self) {
         // SAFETY: the context is valid, and the server copies the text.
         unsafe { api!(RedisModule_ReplyWithSimpleString)(self.context, c"OK".as_ptr()) };

@@ -9,7 +9,8 @@ pub struct Description {
     /// The version of rl that brought the command.
     pub since: &'static str,
     pub role: Role,
-    pub arity: Arity,
+    /// The command's name counts as one. Redis 6.2 cannot be told, so a handler must check it too.
+    pub least_arguments: usize,
     pub keys: Keys,
     pub arguments: Vec<Argument>,
 }
@@ -19,21 +20,10 @@ pub enum Role {
     /// Quick, changes keys, and is refused when the server is out of memory.
     Write,
     /// A write that needs no more memory, so it also works on a full server.
-    #[allow(dead_code)]
     Erase,
     /// Works on a replica and on a full server. It opens its key with `Call::open_to_read`.
-    #[allow(dead_code)]
     Read,
     Admin,
-}
-
-/// The number of arguments, with the command's name as one. Redis 6.2 cannot be told, so a handler
-/// must check it too.
-#[derive(Clone, Copy)]
-pub enum Arity {
-    #[allow(dead_code)]
-    Exactly(usize),
-    AtLeast(usize),
 }
 
 pub enum Keys {
@@ -41,7 +31,6 @@ pub enum Keys {
     Leading(Vec<KeyAccess>),
     /// Pairs of a key to update and one other argument, and then one last argument. The handler
     /// must refuse a call that has another shape.
-    #[allow(dead_code)]
     Pairs,
     /// The first argument, and others that the handler names through `Call::declare_keys`. The
     /// command must take the first key as its only argument, if only to reply with an error.
@@ -67,7 +56,6 @@ impl KeyAccess {
 pub enum Kind {
     /// With the index of its key spec.
     Key(usize),
-    #[allow(dead_code)]
     String,
     Integer,
     Double,

@@ -182,7 +182,6 @@ impl<'a> Key<'a> {
     }
 
     /// Does nothing if the key is absent.
-    #[allow(dead_code)]
     pub fn delete(&mut self) {
         if !matches!(self.content(), Content::Absent) {
             // SAFETY: the handle is valid, and no bytes are borrowed from it.
@@ -248,7 +247,6 @@ impl Drop for Key<'_> {
 /// A key that cannot be changed. The server gives no handle on one that is absent.
 pub struct ReadOnlyKey<'a>(Option<Key<'a>>);
 
-#[allow(dead_code)]
 impl<'a> ReadOnlyKey<'a> {
     /// # Safety
     /// As for [`Key::open`].

@@ -24,7 +24,7 @@ mod product;
 mod register;
 
 pub use call::{Call, Entry, Handler};
-pub use description::{Argument, Arity, Description, KeyAccess, Keys, Kind, Role};
+pub use description::{Argument, Description, KeyAccess, Keys, Kind, Role};
 pub use key::{Content, Key};
 pub use load::{Command, Module};
 

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use redis_module::raw::{self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx};
 
-use super::{Argument, Arity, Description, Entry, KeyAccess, Keys, Kind, OK, Role, hidden_keys};
+use super::{Argument, Description, Entry, KeyAccess, Keys, Kind, OK, Role, hidden_keys};
 
 /// Counted from the end, where the last argument is -1.
 const LAST_OF_PAIRS: c_int = -2;
@@ -82,10 +82,7 @@ impl Arena {
             since: self.text(command.since),
             history: ptr::null_mut(),
             tips: ptr::null(),
-            arity: match command.arity {
-                Arity::Exactly(count) => count as c_int,
-                Arity::AtLeast(count) => -(count as c_int),
-            },
+            arity: -(command.least_arguments as c_int),
             key_specs: self.key_specs(&command.keys),
             args: self.arguments(&command.arguments),
         }

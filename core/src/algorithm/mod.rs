@@ -6,6 +6,7 @@ pub mod list;
 pub mod log;
 pub mod quota;
 pub mod slide;
+pub mod slots;
 
 use crate::decision::Wait;
 use crate::{Error, MAX_COUNT, Result};

@@ -86,7 +86,7 @@ impl BucketKey {
         let bytes = Bytes::from_buf_and_len(value, SIZE);
 
         // One call with a time far ahead must not keep the key, and deny, until that time comes.
-        let until_full = (self.bucket.wait_until_idle()).from_behind(self.behind.min(self.window));
+        let until_full = (self.bucket.wait_until_idle()).later_by(self.behind.min(self.window));
         // A bucket that never refills keeps the expiry of the last limit that did.
         let needed = (until_full.ms().or(self.ttl))
             .map_or(self.window, |ms| ms.clamp(self.window, MAX_COUNT));

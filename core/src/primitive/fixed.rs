@@ -51,7 +51,7 @@ impl LogKey<'_> {
         let ttl = self.lifetime;
         match change {
             Change::Patches(patches) => {
-                let until_idle = self.log.wait_until_idle().from_behind(self.behind);
+                let until_idle = self.log.wait_until_idle().later_by(self.behind);
                 let needed = until_idle.ms().map_or(ttl, |ms| ms.min(ttl));
                 let suits = self.ttl.is_some_and(|left| (needed..=ttl).contains(&left));
                 let ttl = (!suits).then_some(ttl);

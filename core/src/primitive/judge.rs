@@ -133,9 +133,9 @@ fn decide(mut keyed: impl Keyed, cost: u64, action: Action) -> Result<Outcome> {
         remaining,
         retry_after: match allowed {
             true => Wait::NONE,
-            false => keyed.meter().wait_for(cost).from_behind(keyed.behind()),
+            false => keyed.meter().wait_for(cost).later_by(keyed.behind()),
         },
-        reset_after: keyed.meter().wait_until_idle().from_behind(keyed.behind()),
+        reset_after: keyed.meter().wait_until_idle().later_by(keyed.behind()),
     };
     Ok(Outcome {
         decision,

@@ -8,10 +8,9 @@ use super::{bucket, fixed, quota, slide};
 use crate::error::quoted;
 use crate::host::KeyArgument;
 
+use crate::policy::MAX_RULES;
 use crate::syntax::{self, Cursor, Keyword, is_word, repeated};
 use crate::{Error, Result, number};
-
-const MAX_RULES: usize = 32;
 
 /// A rule has up to three keys: its own, `prevkey` and `bankey`.
 pub const MAX_KEYS: usize = 3 * MAX_RULES;
