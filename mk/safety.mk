@@ -5,11 +5,17 @@
 SERVERS ?= $(shell scripts/servers.sh)
 FUZZ_SECONDS ?= 600
 
+# A new cluster idles for two seconds, so many tests run at once. On the newer servers the module
+# finds keys in another way under the production set-up, so they also run without it.
 test-all: build server ## Test the module on every supported server (SERVERS="redis-8.8 ...")
 	@set -e; for name in $(SERVERS); do \
 	    program=$$(scripts/servers.sh $$name); \
-	    echo "Testing on $$name"; \
-	    RL_SERVER=$$program cargo test --locked --quiet --test module; \
+	    case $$name in redis-[67].*) setups=production ;; *) setups='production plain' ;; esac; \
+	    for setup in $$setups; do \
+	        echo "Testing on $$name, in the $$setup set-up"; \
+	        RL_SERVER=$$program RL_SETUP=$$setup \
+	            cargo test --locked --quiet --test module -- --test-threads 10; \
+	    done; \
 	done
 
 test-valgrind: build ## Look for memory errors and leaks with valgrind

@@ -36,7 +36,7 @@ fn the_largest_numbers_are_exact_in_every_algorithm() {
     for (command, key) in [
         ("RL.BUCKET b 31622400 NOW 99999999999.999", "b"),
         ("RL.FIXED f 31622400 NOW 99999999999.999", "f"),
-        ("RL.SLIDE s p 31622400 3162 99999999999.999", "s"),
+        ("RL.SLIDE s {s}p 31622400 3162 99999999999.999", "s"),
         ("RL.QUOTA q 31622400", "q"),
     ] {
         let mut hit = |cost| client.decide(&format!("{command} LIMIT {MAX} COST {cost}"));

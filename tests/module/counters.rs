@@ -8,8 +8,8 @@ const MAX: i64 = (1 << 53) - 1;
 fn slide_waits_only_until_enough_of_the_previous_window_has_faded() {
     let server = Server::start();
     let mut client = server.client();
-    client.run("MSET previous 60 current 12");
-    let reply = client.decide("RL.SLIDE current previous 60 1 72 LIMIT 60");
+    client.run("MSET {k}previous 60 {k}current 12");
+    let reply = client.decide("RL.SLIDE {k}current {k}previous 60 1 72 LIMIT 60");
     assert_eq!(reply, [0, 0, 1000, 108_000]);
 }
 
@@ -17,11 +17,17 @@ fn slide_waits_only_until_enough_of_the_previous_window_has_faded() {
 fn slide_clamps_a_time_outside_its_window() {
     let server = Server::start();
     let mut client = server.client();
-    client.run("SET previous 10");
-    let mut peek = |now| client.decide(&format!("RL.SLIDE k previous 60 5 {now} LIMIT 10 PEEK"));
+    client.run("SET {k}previous 10");
+    let mut peek = |now| {
+        client.decide(&format!(
+            "RL.SLIDE k {{k}}previous 60 5 {now} LIMIT 10 PEEK"
+        ))
+    };
     assert_eq!(peek(299), [0, 0, 7000, 61_000]);
     assert_eq!(peek(361), [1, 10, 0, 0]);
-    let far_off = client.decide(&format!("RL.SLIDE k previous 31622400 {MAX} 0 LIMIT 10"));
+    let far_off = client.decide(&format!(
+        "RL.SLIDE k {{k}}previous 31622400 {MAX} 0 LIMIT 10"
+    ));
     assert_eq!(far_off, [0, 0, MAX, MAX]);
 }
 
@@ -30,8 +36,8 @@ fn a_counter_expires_from_its_first_hit_and_regains_a_lost_expiry() {
     let server = Server::start();
     let mut client = server.client();
     for (hit, lifetime) in [
-        ("RL.SLIDE k previous 600 0 0", 1_200_000),
-        ("RL.SLIDE k previous 600 0 0 LIMIT 99", 1_200_000),
+        ("RL.SLIDE k {k}previous 600 0 0", 1_200_000),
+        ("RL.SLIDE k {k}previous 600 0 0 LIMIT 99", 1_200_000),
         ("RL.QUOTA k 600 LIMIT 99", 600_000),
     ] {
         client.run("DEL k");
@@ -44,7 +50,7 @@ fn a_counter_expires_from_its_first_hit_and_regains_a_lost_expiry() {
         client.run(hit);
         assert!(client.int("PTTL k") > lifetime - 60_000, "{hit}");
         assert_eq!(client.int("INCR k"), 13);
-        assert_eq!(client.int("EXISTS previous"), 0);
+        assert_eq!(client.int("EXISTS {k}previous"), 0);
     }
 }
 
@@ -52,14 +58,14 @@ fn a_counter_expires_from_its_first_hit_and_regains_a_lost_expiry() {
 fn a_refund_neither_creates_a_counter_nor_moves_its_expiry() {
     let server = Server::start();
     let mut client = server.client();
-    client.run("SET previous 4");
-    for command in ["RL.SLIDE k previous 600 0 0", "RL.QUOTA k 600"] {
+    client.run("SET {k}previous 4");
+    for command in ["RL.SLIDE k {k}previous 600 0 0", "RL.QUOTA k 600"] {
         client.run("DEL k");
         client.run(&format!("{command} LIMIT 20 REFUND"));
         assert_eq!(client.int("EXISTS k"), 0);
         client.run("SET k 10 PX 300000");
         client.run(&format!("{command} LIMIT 20 COST 99 REFUND"));
-        assert_eq!(client.call::<[i64; 2]>("MGET k previous"), [0, 4]);
+        assert_eq!(client.call::<[i64; 2]>("MGET k {k}previous"), [0, 4]);
         assert!((1..=300_000).contains(&client.int("PTTL k")));
     }
 }
@@ -68,7 +74,7 @@ fn a_refund_neither_creates_a_counter_nor_moves_its_expiry() {
 fn a_full_quota_without_expiry_gets_one_on_a_denial_but_not_on_a_peek() {
     let server = Server::start();
     let mut client = server.client();
-    client.run("MSET k 5 other 1");
+    client.run("MSET k 5 {k}other 1");
     let denied = [0, 0, 600_000, 600_000];
     assert_eq!(client.decide("RL.QUOTA k 600 LIMIT 5 PEEK"), denied);
     client.run("RL.QUOTA k 600 LIMIT 5 COST 0");
@@ -76,9 +82,9 @@ fn a_full_quota_without_expiry_gets_one_on_a_denial_but_not_on_a_peek() {
     assert_eq!(client.decide("RL.QUOTA k 600 LIMIT 5"), denied);
     assert!(client.int("PTTL k") > 0);
 
-    client.run("RL.ALL k QUOTA 600 LIMIT 5 AND other QUOTA 600 LIMIT 5");
-    assert!(client.int("PTTL other") > 0);
-    assert_eq!(client.int("GET other"), 1);
+    client.run("RL.ALL k QUOTA 600 LIMIT 5 AND {k}other QUOTA 600 LIMIT 5");
+    assert!(client.int("PTTL {k}other") > 0);
+    assert_eq!(client.int("GET {k}other"), 1);
 }
 
 #[test]
@@ -104,7 +110,7 @@ fn a_quota_or_ban_never_denies_with_a_wait_of_zero() {
             assert!(allowed == 1 || (1..=2).contains(&wait), "{wait}");
             periods += allowed;
         }
-        let banning = ["RL.ALL f FIXED 0.001 LIMIT 1 BAN ban 0.003"; 999];
+        let banning = ["RL.ALL f FIXED 0.001 LIMIT 1 BAN {f}ban 0.003"; 999];
         for (allowed, wait, _) in client.pipeline::<(i64, i64, redis::Value)>(banning) {
             assert!(allowed == 1 || (1..=3).contains(&wait), "{wait}");
         }

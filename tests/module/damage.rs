@@ -78,7 +78,7 @@ fn every_truncation_of_a_binary_value_is_refused() {
 
 #[test]
 fn a_garbled_call_gets_an_answer_or_an_error() {
-    let server = Server::start();
+    let server = Server::standalone();
     let mut client = server.client();
     let (mut random, mut traffic) = (Rng::with_seed(2), Traffic::lasting(2));
     let odd_words: Vec<_> = ODD_WORDS.split(' ').chain([""]).collect();
@@ -108,7 +108,7 @@ fn a_garbled_call_gets_an_answer_or_an_error() {
 fn absent_keys_are_safe_in_every_place_and_mode() {
     let server = Server::start();
     let mut client = server.client();
-    let with_ban = "RL.ALL k SLIDE previous 3600 1 3600 LIMIT 2 BAN ban 60";
+    let with_ban = "RL.ALL k SLIDE {k}previous 3600 1 3600 LIMIT 2 BAN {k}ban 60";
     for call in ONE_OF_TWO.into_iter().chain([with_ban]) {
         for (mode, keys) in [("PEEK", 0), ("REFUND", 0), ("FORCE", 1), ("", 1)] {
             client.run(&format!("{call} {mode}"));

@@ -40,23 +40,26 @@ fn bad_numbers() {
     );
     let durations = [
         ("RL.FIXED k ?", "window"),
-        ("RL.SLIDE k p ? 0 0", "window"),
+        ("RL.SLIDE k {k}p ? 0 0", "window"),
         ("RL.BUCKET k ? LIMIT 1", "window"),
         ("RL.QUOTA k ? LIMIT 1", "window"),
-        ("RL.ALL k QUOTA 1 LIMIT 0 BAN b ?", "BAN"),
+        ("RL.ALL k QUOTA 1 LIMIT 0 BAN {k}b ?", "BAN"),
     ];
     let counts = [
         ("RL.FIXED k 1 LIMIT ?", "LIMIT"),
         ("RL.QUOTA used 1 LIMIT 5 COST ?", "COST"),
         ("RL.BUCKET k 1 LIMIT 1 BURST ?", "BURST"),
-        ("RL.SLIDE k p 1 ? 0", "idx"),
+        ("RL.SLIDE k {k}p 1 ? 0", "idx"),
         ("RL.TOP ?", "count"),
         (
-            "RL.ALL used QUOTA 1 LIMIT 5 AND k FIXED 1 LIMIT ?",
+            "RL.ALL used QUOTA 1 LIMIT 5 AND {used}k FIXED 1 LIMIT ?",
             "rule 2",
         ),
     ];
-    let times = [("RL.FIXED k 1 NOW ?", "NOW"), ("RL.SLIDE k p 1 0 ?", "now")];
+    let times = [
+        ("RL.FIXED k 1 NOW ?", "NOW"),
+        ("RL.SLIDE k {k}p 1 0 ?", "now"),
+    ];
     let ages = [("RL.QUOTA used 1 LIMIT 5 REFUND AGE ?", "AGE")];
     let fractions = "1.5 1e-1 1e-400 9007199254740990.5 1.00000000000000000001 9007199254740992";
     let calls = [
@@ -65,7 +68,10 @@ fn bad_numbers() {
         each(&times, &never),
         each(&ages, &format!("{never} 31622401")),
         each(&times.map(|t| (t.0, "milliseconds")), "1e11 1740000030250"),
-        each(&[("RL.SLIDE k p ? 0 0", "milliseconds")], "0.0015 60.0001"),
+        each(
+            &[("RL.SLIDE k {k}p ? 0 0", "milliseconds")],
+            "0.0015 60.0001",
+        ),
     ];
     refuses(&mut client, "ERR ", &calls.concat());
 
@@ -97,7 +103,7 @@ fn numbers_and_options_as_clients_print_them() {
 
 #[test]
 fn bad_syntax() {
-    let server = Server::start();
+    let server = Server::standalone();
     let mut client = server.client();
     let calls = [
         ("RL.FIXED", "wrong number of arguments"),
@@ -158,7 +164,7 @@ fn an_unknown_option_is_echoed_short_and_escaped() {
 
 #[test]
 fn keys_that_hold_something_else() {
-    let server = Server::start();
+    let server = Server::standalone();
     let mut client = server.client();
     client.pipeline::<redis::Value>([
         "RPUSH list a",
@@ -202,8 +208,8 @@ fn every_other_type_is_refused_as_a_key_and_serves_as_a_ban() {
         makers.push("ARSET k 0 a");
     }
     let calls = [
-        "RL.SLIDE k p 60 0 0",
-        "RL.SLIDE s k 60 0 0 LIMIT 5",
+        "RL.SLIDE k {k}p 60 0 0",
+        "RL.SLIDE {k}s k 60 0 0 LIMIT 5",
         "RL.FIXED k 60",
         "RL.BUCKET k 60 LIMIT 5 FORCE",
         "RL.QUOTA k 60 LIMIT 5",
@@ -213,7 +219,7 @@ fn every_other_type_is_refused_as_a_key_and_serves_as_a_ban() {
         client.run("DEL k");
         client.run(maker);
         refuses(&mut client, "WRONGTYPE ", &calls);
-        let (allowed, wait, _) = client.decide_all("RL.ALL q QUOTA 60 LIMIT 5 BAN k 60");
+        let (allowed, wait, _) = client.decide_all("RL.ALL {k}q QUOTA 60 LIMIT 5 BAN k 60");
         assert_eq!((allowed, wait), (0, -1), "{maker}");
     }
 }
@@ -222,15 +228,18 @@ fn every_other_type_is_refused_as_a_key_and_serves_as_a_ban() {
 fn an_error_in_the_last_rule_undoes_charges_bans_and_repairs() {
     let server = Server::start();
     let mut client = server.client();
-    client.run("MSET hello hello lasting 5 top 9007199254740991");
-    let first = "RL.ALL new FIXED 60 LIMIT 5 AND lasting QUOTA 60 LIMIT 5 BAN ban 60";
-    let wrong_type = format!("{first} AND hello BUCKET 60 LIMIT 5");
+    client.run("MSET {k}hello {k}hello {k}lasting 5 {k}top 9007199254740991");
+    let first = "RL.ALL {k}new FIXED 60 LIMIT 5 AND {k}lasting QUOTA 60 LIMIT 5 BAN {k}ban 60";
+    let wrong_type = format!("{first} AND {{k}}hello BUCKET 60 LIMIT 5");
     refuses(&mut client, "WRONGTYPE ", &[(wrong_type, "(rule 3)")]);
     let calls = [
-        (format!("{first} AND top QUOTA 60 LIMIT 5 FORCE"), "2^53"),
-        ("RL.SLIDE top p 60 0 0".into(), "2^53"),
-        ("RL.SLIDE k top 60 0 0 LIMIT 5 FORCE".into(), "2^53"),
+        (
+            format!("{first} AND {{k}}top QUOTA 60 LIMIT 5 FORCE"),
+            "2^53",
+        ),
+        ("RL.SLIDE {k}top {k}p 60 0 0".into(), "2^53"),
+        ("RL.SLIDE k {k}top 60 0 0 LIMIT 5 FORCE".into(), "2^53"),
     ];
     refuses(&mut client, "ERR ", &calls);
-    assert_eq!(client.int("PTTL lasting"), -1);
+    assert_eq!(client.int("PTTL {k}lasting"), -1);
 }

@@ -80,8 +80,8 @@ fn a_counter() {
         "counter",
         &[
             ("RL.QUOTA k 60 LIMIT 50 PEEK", [1, 8, 0, 60_000]),
-            ("RL.SLIDE next k 60 1 90 LIMIT 50", [1, 28, 0, 90_000]),
-            ("RL.SLIDE k previous 60 1 90 LIMIT 50", [1, 7, 0, 90_000]),
+            ("RL.SLIDE {k}next k 60 1 90 LIMIT 50", [1, 28, 0, 90_000]),
+            ("RL.SLIDE k {k}previous 60 1 90 LIMIT 50", [1, 7, 0, 90_000]),
         ],
     );
 }

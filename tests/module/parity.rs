@@ -34,11 +34,11 @@ fn slide_replies_as_the_script_does() {
             _ => format!("{window:.16e} {idx:.1} {now:E}"),
         };
         let replies: Vec<redis::Value> = client.pipeline([
-            format!("SET previous {previous} EX 600"),
-            format!("SET ours {current} EX 600"),
-            format!("SET theirs {current} EX 600"),
-            format!("RL.SLIDE ours previous {arguments}"),
-            format!("EVALSHA {script} 2 theirs previous {arguments}"),
+            format!("SET {{t}}previous {previous} EX 600"),
+            format!("SET {{t}}ours {current} EX 600"),
+            format!("SET {{t}}theirs {current} EX 600"),
+            format!("RL.SLIDE {{t}}ours {{t}}previous {arguments}"),
+            format!("EVALSHA {script} 2 {{t}}theirs {{t}}previous {arguments}"),
         ]);
         assert_eq!(replies[3], replies[4], "{previous} {current} {arguments}");
     }
@@ -54,7 +54,7 @@ fn slide_and_the_script_can_take_turns_on_the_same_keys() {
     for _ in 0..5000 {
         now += rng.f64() * 9.0;
         let idx = (now / 600.0) as i64;
-        let rest = |name| format!("{name}:{idx} {name}:{} 600 {idx} {now}", idx - 1);
+        let rest = |name| format!("{{t}}{name}:{idx} {{t}}{name}:{} 600 {idx} {now}", idx - 1);
         shared.push(match rng.bool() {
             true => format!("RL.SLIDE {}", rest("shared")),
             false => format!("EVALSHA {script} 2 {}", rest("shared")),
@@ -76,12 +76,14 @@ fn slide_has_no_burst_at_the_boundary() {
     let script = format!("EVALSHA {} 2", load(&mut client, SLIDE));
     let mut admitted = |command: &str| {
         client.run("FLUSHALL");
-        let first = std::iter::once("k:0 k:-1 600 0 0");
-        let before = first.chain(std::iter::repeat_n("k:0 k:-1 600 0 599", 99));
+        let first = std::iter::once("{t}k:0 {t}k:-1 600 0 0");
+        let before = first.chain(std::iter::repeat_n("{t}k:0 {t}k:-1 600 0 599", 99));
         let mut counts: Vec<i64> = client.pipeline(before.map(|rest| format!("{command} {rest}")));
-        let ttl_after_boundary = client.int("PTTL k:0") - 601_000;
-        client.run(&format!("PEXPIRE k:0 {ttl_after_boundary}"));
-        counts.extend(client.pipeline::<i64>(vec![format!("{command} k:1 k:0 600 1 601"); 100]));
+        let ttl_after_boundary = client.int("PTTL {t}k:0") - 601_000;
+        client.run(&format!("PEXPIRE {{t}}k:0 {ttl_after_boundary}"));
+        counts.extend(
+            client.pipeline::<i64>(vec![format!("{command} {{t}}k:1 {{t}}k:0 600 1 601"); 100]),
+        );
         counts.iter().filter(|&&count| count <= 100).count()
     };
     assert_eq!(admitted(&script), 200);

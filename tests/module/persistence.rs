@@ -29,7 +29,7 @@ fn wait_ms(client: &mut Client, ms: i64) {
 
 #[test]
 fn a_snapshot_opens_without_the_module() {
-    let server = Server::start();
+    let server = Server::with("appendonly no");
     Traffic::lasting(1).send(&mut server.client(), 5000);
     server.client().run("SAVE");
     let original = Original::of(&server);
@@ -96,7 +96,7 @@ fn hits_that_left_the_window_do_not_count_again_after_a_restart() {
 
 #[test]
 fn a_single_hit_survives_a_restart() {
-    for (config, last_command) in [("", "SAVE"), (AOF, "PING")] {
+    for (config, last_command) in [("appendonly no", "SAVE"), (AOF, "PING")] {
         let server = Server::with(config);
         server.client().pipeline::<Value>(ONE_OF_TWO);
         server.client().run(last_command);

@@ -67,7 +67,7 @@ fn a_huge_key_is_limited_like_any_other() {
 
 #[test]
 fn a_huge_argument_gets_a_short_error() {
-    let server = Server::start();
+    let server = Server::standalone();
     let mut client = server.client();
     let huge = "1".repeat(HUGE);
     for call in [
@@ -94,7 +94,7 @@ fn a_huge_argument_gets_a_short_error() {
 fn a_flood_of_arguments_is_refused() {
     let server = Server::start();
     let mut client = server.client();
-    let rules = "k SLIDE p 1 1 1 LIMIT 1 BAN b 1 AND ".repeat(10_000);
+    let rules = "k SLIDE {k}p 1 1 1 LIMIT 1 BAN {k}b 1 AND ".repeat(10_000);
     let error = client.error(&format!("RL.ALL {rules}"));
     assert_eq!(error, "ERR RL.ALL takes at most 32 rules");
     let options = "LIMIT 1 ".repeat(50_000);
@@ -111,7 +111,7 @@ fn a_huge_foreign_value_is_refused_and_kept() {
         value.resize(HUGE, b'1');
         client.send::<()>(redis::cmd("SET").arg("k").arg(&value));
         for (call, code) in [
-            ("RL.SLIDE k p 1 1 1", "ERR"),
+            ("RL.SLIDE k {k}p 1 1 1", "ERR"),
             ("RL.QUOTA k 1 LIMIT 1", "ERR"),
             ("RL.FIXED k 1", "WRONGTYPE"),
             ("RL.BUCKET k 1 LIMIT 1", "WRONGTYPE"),

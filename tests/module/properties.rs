@@ -181,7 +181,7 @@ fn agrees_with_the_model(algorithm: &str, windows: &[i64]) {
     for seed in 0..36 {
         let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
         let window = windows[seed as usize % windows.len()];
-        let mut limit = Limit::random(&mut rng, algorithm, format!("seed{seed}"), window);
+        let mut limit = Limit::random(&mut rng, algorithm, format!("{{t}}seed{seed}"), window);
         let mut timeline = Timeline::new(&mut rng);
         for _ in 0..400 {
             let mode = timeline.next(&mut rng, &limit);
@@ -236,7 +236,7 @@ fn mixed_rules_are_charged_all_or_nothing() {
             .map(|index| {
                 let algorithm = rng.choice(["SLIDE", "FIXED", "BUCKET", "QUOTA"]).unwrap();
                 let window = rng.choice(&LONG_WINDOWS[..2]).unwrap();
-                Limit::random(&mut rng, algorithm, format!("{seed}.{index}"), *window)
+                Limit::random(&mut rng, algorithm, format!("{{t}}{seed}.{index}"), *window)
             })
             .collect();
         let mut timeline = Timeline::new(&mut rng);

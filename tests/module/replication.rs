@@ -6,7 +6,7 @@ use crate::support::{
 
 #[test]
 fn a_replica_without_the_module_is_identical_after_random_traffic() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let mut client = primary.client();
     let mut traffic = Traffic::lasting(1);
     traffic.send(&mut client, 1000);
@@ -20,7 +20,7 @@ fn a_replica_without_the_module_is_identical_after_random_traffic() {
 
 #[test]
 fn only_core_commands_are_replicated_also_from_transactions_and_scripts() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let replica = primary.replica();
     let mut client = primary.client();
     Traffic::lasting(2).send(&mut client, 3000);
@@ -45,7 +45,7 @@ fn only_core_commands_are_replicated_also_from_transactions_and_scripts() {
 
 #[test]
 fn keys_that_expire_under_traffic_leave_nothing_on_a_replica() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let replica = primary.replica();
     let mut client = primary.client();
     Traffic::fleeting(3).send(&mut client, 10_000);
@@ -56,7 +56,7 @@ fn keys_that_expire_under_traffic_leave_nothing_on_a_replica() {
 
 #[test]
 fn a_list_on_a_replica_outlives_its_first_expiry() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let replica = primary.replica();
     let mut client = primary.client();
     // The longer window moves the expiry as a later hit would, with no race against the clock.
@@ -70,7 +70,7 @@ fn a_list_on_a_replica_outlives_its_first_expiry() {
 
 #[test]
 fn a_hit_replicates_few_bytes_however_long_the_list() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let _replica = primary.replica();
     let mut client = primary.client();
     // One hit a millisecond: the list grows for a window, then slides for another.
@@ -104,7 +104,7 @@ fn a_late_refund_replicates_few_bytes_however_many_hits_followed() {
 
 #[test]
 fn a_write_lands_in_the_callers_database() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let replica = primary.replica();
     let mut client = primary.client();
     client.run("SELECT 3");
@@ -116,7 +116,7 @@ fn a_write_lands_in_the_callers_database() {
 
 #[test]
 fn counters_that_share_one_object_in_the_server_change_apart() {
-    let primary = Server::start();
+    let primary = Server::with("");
     let replica = primary.replica();
     let mut client = primary.client();
     client.run("SET a 5 EX 3600");
@@ -129,7 +129,7 @@ fn counters_that_share_one_object_in_the_server_change_apart() {
 
 #[test]
 fn a_replica_refuses_hits_until_a_failover_and_then_has_the_counts() {
-    let mut primary = Server::start();
+    let mut primary = Server::with("");
     let replica = Server::with(&format!("replicaof 127.0.0.1 {}", primary.port));
     let mut standby = replica.client();
     eventually("the replica has synchronised", || {

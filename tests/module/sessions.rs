@@ -9,11 +9,11 @@ use crate::support::{Client, Fields, Server};
 
 /// Each takes `LIMIT`, and uses the key `k`.
 const COMMANDS: [&str; 5] = [
-    "RL.SLIDE k previous 600 0 0",
+    "RL.SLIDE k {k}previous 600 0 0",
     "RL.FIXED k 600 NOW 0",
     "RL.BUCKET k 600 NOW 0",
     "RL.QUOTA k 600",
-    "RL.ALL other FIXED 600 LIMIT 99 AND k QUOTA 600",
+    "RL.ALL {k}other FIXED 600 LIMIT 99 AND k QUOTA 600",
 ];
 
 fn is_allowed(reply: Vec<Value>) -> bool {
@@ -58,20 +58,25 @@ fn scripts_pass_numbers_and_get_integers() {
         redis.call('RL.SLIDE', KEYS[2], KEYS[3], 0.1, 17400000302, 1740000030.25)
         redis.call('RL.ALL', KEYS[1], 'BUCKET', 600, 'LIMIT', 6, 'NOW', 1740000030.25)
         return redis.call('RL.BUCKET', KEYS[1], 600, 'LIMIT', 6, 'NOW', 1740000030.25)";
-    let reply: Fields = client.send(redis::cmd("EVAL").arg(script).arg(3).arg(&["k", "s", "p"]));
+    let reply: Fields = client.send(
+        redis::cmd("EVAL")
+            .arg(script)
+            .arg(3)
+            .arg(&["k", "{k}s", "{k}p"]),
+    );
     assert_eq!(reply, [1, 4, 0, 200_000]);
 }
 
 #[test]
 fn replies_are_alike_in_resp3() {
     let server = Server::start();
-    let url = format!("redis://127.0.0.1:{}/?protocol=resp3", server.port);
+    let url = format!("{}/?protocol=resp3", server.url());
     let [resp2, resp3] = [server.client(), Client::connect(&url).unwrap()].map(|mut client| {
         client.run("FLUSHALL");
         client.pipeline::<Value>([
             "RL.FIXED a 600 NOW 0",
             "RL.FIXED a 600 NOW 0 LIMIT 0 PEEK",
-            "RL.ALL b BUCKET 600 LIMIT 2 AND c QUOTA 600 LIMIT 2",
+            "RL.ALL b BUCKET 600 LIMIT 2 AND {b}c QUOTA 600 LIMIT 2",
         ])
     });
     assert_eq!(resp2, resp3);
@@ -87,7 +92,7 @@ fn watch_fires_only_when_a_value_changes() {
     let (mut client, mut watcher) = (server.client(), server.client());
     for command in COMMANDS {
         client.run("FLUSHALL");
-        client.run("SET previous 0");
+        client.run("SET {k}previous 0");
         for (options, fires) in [
             ("LIMIT 2 COST 0", false),
             ("LIMIT 2 PEEK", false),
@@ -98,7 +103,7 @@ fn watch_fires_only_when_a_value_changes() {
             ("LIMIT 2 COST 9 REFUND", true),
             ("LIMIT 2 REFUND", false),
         ] {
-            watcher.run("WATCH k previous");
+            watcher.run("WATCH k {k}previous");
             client.run(&format!("{command} {options}"));
             watcher.run("MULTI");
             let aborted = watcher.call::<Value>("EXEC") == Value::Nil;
@@ -110,7 +115,7 @@ fn watch_fires_only_when_a_value_changes() {
 #[test]
 fn client_tracking_fires_on_a_hit_and_not_on_a_denial() {
     let server = Server::start();
-    let url = format!("redis://127.0.0.1:{}/?protocol=resp3", server.port);
+    let url = format!("{}/?protocol=resp3", server.url());
     let (mut client, mut tracker) = (server.client(), Client::connect(&url).unwrap());
     tracker.run("CLIENT TRACKING ON");
     for still_tracked in [0, 1] {
@@ -123,7 +128,7 @@ fn client_tracking_fires_on_a_hit_and_not_on_a_denial() {
 
 #[test]
 fn keys_are_any_bytes_in_any_database() {
-    let server = Server::start();
+    let server = Server::standalone();
     let mut client = server.client();
     let keys: [&[u8]; 4] = [b"", b"\xff\0a", b"\xfe\0a", b"\xff\0b"];
     for database in [0, 3] {
@@ -144,15 +149,15 @@ fn a_hit_changes_no_other_key_s_value() {
     let server = Server::start();
     let mut client = server.client();
     client.pipeline::<Value>([
-        "SET a 7 EX 600",
-        "SET b 7 EX 600",
-        "RL.QUOTA a 600 LIMIT 99",
-        "RL.FIXED list 600",
-        "COPY list copy",
-        "RL.FIXED list 600",
+        "SET {t}a 7 EX 600",
+        "SET {t}b 7 EX 600",
+        "RL.QUOTA {t}a 600 LIMIT 99",
+        "RL.FIXED {t}list 600",
+        "COPY {t}list {t}copy",
+        "RL.FIXED {t}list 600",
     ]);
-    assert_eq!(client.call::<[i64; 2]>("MGET a b"), [8, 7]);
-    assert_eq!(client.int("RL.FIXED copy 600"), 2);
+    assert_eq!(client.call::<[i64; 2]>("MGET {t}a {t}b"), [8, 7]);
+    assert_eq!(client.int("RL.FIXED {t}copy 600"), 2);
 }
 
 #[test]
@@ -168,7 +173,7 @@ fn a_million_hits_on_keys_that_expire_meanwhile_give_no_error() {
     let server = Server::start();
     let mut client = server.client();
     let script: String = client.send(redis::cmd("SCRIPT").arg("LOAD").arg(script));
-    let batches = vec![format!("EVALSHA {script} 5 a b c d e"); 5000];
+    let batches = vec![format!("EVALSHA {script} 5 {{t}}a {{t}}b {{t}}c {{t}}d {{t}}e"); 5000];
     let hits: i64 = client.pipeline::<i64>(batches).iter().sum();
     assert_eq!(hits, 1_000_000);
     assert!(client.info_number("stats", "expired_keys") > 10);

@@ -10,19 +10,19 @@ fn info_counts_each_deciding_command_once() {
     let mut client = server.client();
     client.pipeline::<Value>([
         "RL.FIXED a 600 LIMIT 1",
-        "RL.ALL b QUOTA 600 LIMIT 9 AND c QUOTA 600 LIMIT 9",
+        "RL.ALL {a}b QUOTA 600 LIMIT 9 AND {a}c QUOTA 600 LIMIT 9",
         "RL.FIXED a 600 LIMIT 1",
-        "RL.ALL a FIXED 600 LIMIT 1 BAN ban 600 AND b QUOTA 600 LIMIT 1",
-        "RL.ALL a FIXED 600 LIMIT 1 BAN ban 600 AND c QUOTA 600 LIMIT 9",
+        "RL.ALL a FIXED 600 LIMIT 1 BAN {a}ban 600 AND {a}b QUOTA 600 LIMIT 1",
+        "RL.ALL a FIXED 600 LIMIT 1 BAN {a}ban 600 AND {a}c QUOTA 600 LIMIT 9",
         "RL.FIXED a 600",
         "RL.FIXED a 600 LIMIT 1 PEEK",
         "RL.FIXED a 600 LIMIT 1 FORCE",
         "RL.FIXED a 600 LIMIT 1 REFUND",
     ]);
-    client.error("RL.FIXED b 600 LIMIT 1");
+    client.error("RL.FIXED {a}b 600 LIMIT 1");
     let counts = ["rl_allowed", "rl_denied", "rl_bans"].map(|name| client.info_number("rl", name));
     assert_eq!(counts, [2, 3, 1]);
-    assert_eq!(server.cli("--csv RL.TOP"), r#""a",3,"b",1"#);
+    assert_eq!(server.cli("--csv RL.TOP"), r#""a",3,"{a}b",1"#);
     assert_eq!(server.cli("--csv RL.TOP 1"), r#""a",3"#);
 }
 

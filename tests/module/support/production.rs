@@ -1,5 +1,8 @@
 //! Servers set up as production is: I/O threads, an append-only file, an ACL user, cluster mode and
-//! a replica, all together.
+//! a replica, all together. With `RL_SETUP=production`, every test's server gets as much of that as
+//! its constructor allows.
+
+use std::env;
 
 use super::{Client, Server, eventually};
 
@@ -7,14 +10,17 @@ use super::{Client, Server, eventually};
 pub const USER: &str = "user tests on >secret ~?* ~ &* +@all";
 pub const CLUSTER: &str = "cluster-enabled yes";
 
+pub fn is_requested() -> bool {
+    match env::var("RL_SETUP").unwrap_or_default().as_str() {
+        "" | "plain" => false,
+        "production" => true,
+        other => panic!("RL_SETUP must be plain or production, not {other}"),
+    }
+}
+
 /// The part of the set-up that one server has by itself.
 pub fn config() -> String {
-    // Without these, a server uses its threads for replies alone, or only when it is busy.
-    let eager = match Server::program_version().starts_with("Valkey") {
-        true => "io-threads-always-active yes",
-        false => "io-threads-do-reads yes",
-    };
-    format!("io-threads 2\n{eager}\nappendonly yes\n{USER}")
+    format!("io-threads 2\nio-threads-do-reads yes\nappendonly yes\n{USER}")
 }
 
 impl Server {
@@ -28,7 +34,15 @@ impl Server {
 
     /// A node in cluster mode that has no slots and knows no other.
     pub fn node() -> Self {
-        Self::with(&format!("{}\n{CLUSTER}", config()))
+        Self::threaded(CLUSTER)
+    }
+
+    /// As [`Self::with`] is under `RL_SETUP=production`, whatever that variable says.
+    pub fn threaded(more: &str) -> Self {
+        match is_requested() {
+            true => Self::with(more),
+            false => Self::with(&format!("{}\n{more}", config())),
+        }
     }
 
     pub fn with_every_slot(self) -> Self {
@@ -65,6 +79,15 @@ impl Server {
         (self.client()).run(&format!("CLUSTER REPLICATE {}", primary.node_id()));
         primary.wait_for_link(&self);
         self
+    }
+
+    /// Whether `RL.ALL` declares only its first key here, and checks the others by itself.
+    pub fn hides_keys(&self) -> bool {
+        let [_, threads]: [String; 2] = self.client().call("CONFIG GET io-threads");
+        match self.is_valkey() {
+            true => self.is_node(),
+            false => self.is_at_least(8, 0) && threads != "1",
+        }
     }
 
     /// The replica that came with the set-up.

@@ -4,7 +4,7 @@ use super::Client;
 
 /// Each takes one of two units, on a key of its own that lasts for an hour or more.
 pub const ONE_OF_TWO: [&str; 5] = [
-    "RL.SLIDE slide slide:previous 3600 1 3600 LIMIT 2",
+    "RL.SLIDE slide {slide}:previous 3600 1 3600 LIMIT 2",
     "RL.FIXED fixed 3600 LIMIT 2",
     "RL.BUCKET bucket 86400 LIMIT 2",
     "RL.QUOTA quota 3600 LIMIT 2",

@@ -41,19 +41,30 @@ pub struct Server {
 }
 
 impl Server {
+    /// In the production set-up this is a cluster's node, so a call's keys need a hash tag.
     pub fn start() -> Self {
-        Self::with("")
+        match production::is_requested() {
+            true => Self::production(),
+            false => Self::with(""),
+        }
     }
 
-    /// With the module, and with more lines of configuration.
+    /// As [`Self::start`], but never in a cluster: for several databases, or keys without a tag.
+    pub fn standalone() -> Self {
+        let mut server = Self::with("");
+        server.standby = production::is_requested().then(|| Box::new(server.replica()));
+        server
+    }
+
+    /// With the module, and with more lines of configuration, which override those of the
+    /// production set-up. A cluster or a replica is the test's to add.
     pub fn with(config: &str) -> Self {
         Self::try_with(config).unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
     }
 
     /// The error is the log of a server that stopped by itself.
     pub fn try_with(config: &str) -> Result<Self, String> {
-        let config = format!("loadmodule \"{}\"\n{config}", module_path());
-        Self::launch(TempDir::new().unwrap(), &config)
+        Self::launch(TempDir::new().unwrap(), &with_module(config))
     }
 
     pub fn without_module(config: &str) -> Self {
@@ -62,7 +73,7 @@ impl Server {
 
     /// Kills this server, as `kill -9` does, and starts one with the module on its files.
     pub fn restart(self, config: &str) -> Self {
-        self.restart_without_module(&format!("loadmodule \"{}\"\n{config}", module_path()))
+        self.restart_without_module(&with_module(config))
     }
 
     pub fn restart_without_module(mut self, config: &str) -> Self {
@@ -197,6 +208,12 @@ impl Drop for Server {
             eprintln!("The log of port {}:\n{}", self.port, self.log());
         }
     }
+}
+
+fn with_module(config: &str) -> String {
+    let setup = production::is_requested().then(production::config);
+    let (path, setup) = (module_path(), setup.unwrap_or_default());
+    format!("loadmodule {path:?}\n{setup}\n{config}")
 }
 
 /// Below the ports that the system hands out, and low enough for a cluster's bus, 10,000 higher.
