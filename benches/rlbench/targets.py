@@ -59,6 +59,7 @@ def targets(run: Run) -> str:
             f"FastAPI: against {REDIS_SDK}", ratio("fastapi", MIDDLEWARE, REDIS_SDK), "≥", 2, 2.5
         ),
         _Target("axum: the layer against the script", ratio("axum", LAYER, SCRIPT), "≥", 1, None),
+        _Target("the same on one connection", ratio("axum alone", LAYER, SCRIPT), "≥", None, 1),
     ]
     rows = [target.row() for target in everything if target.values]
     return table(["measure", "value", "must", "met", "goal", "met"], rows) if rows else ""

@@ -44,11 +44,11 @@ def _check_headers(name: str, port: int) -> None:
         raise BenchError(f"{name} answered {response.status}\n{response.headers}")
 
 
-def _wrk(redis: Server, name: str, port: int, seconds: int) -> float:
+def _wrk(redis: Server, name: str, port: int, seconds: int, connections: int = 64) -> float:
     """Requests per second. Every request must succeed, and have asked Redis if it is limited."""
     redis.client.config_resetstat()
     # A limiter that blocks the event loop can keep a connection waiting for seconds.
-    options = ["-t1", "-c64", f"-d{seconds}s", "--timeout", "30s"]
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
     report = output_of_load(["wrk", *options, f"http://{HOST}:{port}/"])
     found = re.search(r"(\d+) requests in.*Requests/sec: *([\d.]+)", report, re.DOTALL)
     if not found or "Non-2xx" in report or "Socket errors" in report:
@@ -63,6 +63,7 @@ def _compare(
     measure: str,
     variants: Mapping[str, str],
     command: Callable[[str, int, str], Sequence[object]],
+    connections: int = 64,
 ) -> str:
     with ExitStack() as stack:
         redis = stack.enter_context(redis_server(run, core=SPARE_CORE))
@@ -77,12 +78,13 @@ def _compare(
                 serving(MEASURED_CORE, port, command(variant, port, url), env)
             )
             _check_headers(name, port)
-            _wrk(redis, name, port, 1)
+            _wrk(redis, name, port, 1, connections)
             servers.append((name, port, pid))
         for turn in run.turns(servers):
             for name, port, pid in turn:
                 cpu, start = _cpu_seconds(pid), time.monotonic()
-                rate = _wrk(redis, name, port, max(1, round(_SAMPLE_SECONDS * run.scale)))
+                seconds = max(1, round(_SAMPLE_SECONDS * run.scale))
+                rate = _wrk(redis, name, port, seconds, connections)
                 busy = (_cpu_seconds(pid) - cpu) / (time.monotonic() - start)
                 run.samples[measure, name].append(rate)
                 run.samples[f"{measure} busy", name].append(busy)
@@ -118,4 +120,7 @@ def axum(run: Run) -> str:
         program = ROOT / "target/release/examples/bench_server"
         return [program, mode, port, url, ROOT / "tests/lua/slide.lua"]
 
-    return _compare(run, "axum", {BARE: "bare", LAYER: "layer", SCRIPT: "script"}, example)
+    variants = {BARE: "bare", LAYER: "layer", SCRIPT: "script"}
+    many = _compare(run, "axum", variants, example)
+    one = _compare(run, "axum alone", variants, example, connections=1)
+    return f"{many}\n\nWith one connection, so that each hit is alone:\n\n{one}"
