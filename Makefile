@@ -48,8 +48,8 @@ test-python: build server ## Test the Python client
 	@$(NEED) python-venv git
 	$(MAKE) -C clients/python test
 
-test-rust: build server ## Test the Rust client and the Node example
-	@$(NEED) python-venv git node npm rustfmt clippy
+test-rust: build server ## Test the Rust client
+	@$(NEED) python-venv git rustfmt clippy
 	$(MAKE) -C clients/rust test
 
 clean: ## Remove what was built

@@ -2,15 +2,13 @@
 
 ROOT := ../..
 NEED := $(ROOT)/scripts/need.sh
-NODE_EXAMPLE := ../node-example
-NODE_MODULES := $(NODE_EXAMPLE)/node_modules/.package-lock.json
 # `aio` leaves the choice of a runtime to the application. Between them, the sets have every
 # feature both on and off.
 FEATURE_SETS := '' aio,redis/tokio-comp cluster axum tonic
 
-.PHONY: test lint features suite node package python
+.PHONY: test lint features suite package lowest-versions python
 
-test: lint features suite node package
+test: lint features suite package
 
 lint:
 	@$(NEED) cc rustfmt clippy
@@ -24,25 +22,22 @@ features:
 		cargo clippy --quiet --locked --no-default-features --features "$$set" -- -D warnings || exit; \
 	done
 
-suite: python $(NODE_MODULES) $(if $(RL_MODULE),,$(ROOT)/librl.so)
+suite: python $(if $(RL_MODULE),,$(ROOT)/librl.so)
 	@$(NEED) $(filter redis-server,$(or $(RL_SERVER),redis-server))
 	cargo test --locked --all-features
 
-node: $(NODE_MODULES)
-	cd $(NODE_EXAMPLE) && npm test --silent
-
 package:
 	@$(NEED) git
-	cargo package --locked --allow-dirty --no-default-features
+	cargo package --locked --package rl-core --package redis-rl --allow-dirty --no-default-features
 	tests/use-by-git-url.sh
+
+lowest-versions:
+	@$(NEED) cc
+	tests/lowest-versions.sh
 
 # One test shares a quota with the Python client. RL_PYTHON names another interpreter that has it.
 python:
 	$(if $(RL_PYTHON),,$(NEED) python-venv && $(MAKE) -C ../python venv)
-
-$(NODE_MODULES): $(NODE_EXAMPLE)/package-lock.json
-	@$(NEED) node npm
-	cd $(NODE_EXAMPLE) && npm ci --no-audit --no-fund
 
 $(ROOT)/librl.so:
 	$(MAKE) -C $(ROOT) build

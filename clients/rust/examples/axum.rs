@@ -1,20 +1,18 @@
 //! An axum service with a limit on every route, and a stricter one on failed logins.
 //!
 //! ```sh
-//! cargo run --example axum -- [redis url] [http port]
+//! cargo run --example axum -- [redis url, or memory://] [http port]
 //! for i in $(seq 12); do curl -si localhost:8000/ | head -1; done
 //! ```
 
 use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::Duration;
 
-use axum::extract::State;
+use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Extension, Router};
 use redis_rl::layer::Key;
-use redis_rl::{Algorithm, Decision, Limiter, RateLimitLayer, Rule};
+use redis_rl::{Limiter, RateLimitLayer};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -27,14 +25,12 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let everywhere = RateLimitLayer::builder(limiter.clone())
         .rule("10/minute")
-        .rule_by(
-            Key::header("X-API-Key"),
-            Rule::new("10000/month")?.algorithm(Algorithm::Quota),
-        )
+        .rule_by(Key::header("X-API-Key"), "10000/month quota")
         .exempt(["/health"])
         .build()?;
-    let failed_logins = RateLimitLayer::builder(limiter.clone())
-        .rule(Rule::new("3/minute")?.ban(Duration::from_secs(900)))
+    let failed_logins = RateLimitLayer::builder(limiter)
+        .rule("3/minute ban 15m")
+        .refund_if(|status| status.is_success())
         .per_route()
         .build()?;
 
@@ -42,8 +38,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .route("/", get(async || "hello\n"))
         .route("/health", get(async || "ok\n"))
         .route("/login", post(login).route_layer(failed_logins))
-        .layer(everywhere)
-        .with_state(limiter);
+        .layer(everywhere);
 
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     println!("listening on {}", listener.local_addr()?);
@@ -51,17 +46,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     Ok(axum::serve(listener, service).await?)
 }
 
-/// The decision is that of the innermost layer. Refunding it leaves only failures counted.
-async fn login(
-    State(limiter): State<Limiter>,
-    Extension(decision): Extension<Decision>,
-    password: String,
-) -> StatusCode {
-    if password != "open sesame" {
-        return StatusCode::UNAUTHORIZED;
+async fn login(password: String) -> StatusCode {
+    match password.as_str() {
+        "open sesame" => StatusCode::OK,
+        _ => StatusCode::UNAUTHORIZED,
     }
-    if let Err(error) = limiter.refund(&decision).await {
-        tracing::warn!(%error, "a successful login stays counted");
-    }
-    StatusCode::OK
 }

@@ -8,13 +8,13 @@ use redis::RedisError;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
-    /// A bad rate, rule, cost, network or other setting. The text names the cause.
+    /// A bad rule, cost, network or other setting. The text names the cause.
     Invalid(String),
-    /// A bad URL, or a failed refund, settlement or reset.
+    /// A bad URL, or a failed settlement, release or operator's call.
     Redis(RedisError),
-    /// [`wait`](crate::Limiter::wait) was not allowed within its timeout.
+    /// [`wait`](crate::Limiter::wait) would not be allowed within its timeout.
     TimedOut,
-    /// [`wait`](crate::Limiter::wait) would never end: the cost exceeds a limit, or a ban has no end.
+    /// [`wait`](crate::Limiter::wait) would never end: the cost exceeds a limit.
     NeverFits,
 }
 
@@ -30,6 +30,12 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<rl_core::Error> for Error {
+    fn from(error: rl_core::Error) -> Self {
+        Self::Invalid(error.cause().to_string())
+    }
+}
 
 impl From<RedisError> for Error {
     fn from(error: RedisError) -> Self {

@@ -12,7 +12,7 @@ export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$crate/../../target}"
 repository=$crate/../../target/git-snapshot
 rm -rf "$repository"
 mkdir -p "$repository"
-tar -C "$crate/../.." --exclude=target -cf - Cargo.toml LICENSE-APACHE LICENSE-MIT benches/load clients/rust core fuzz src |
+tar -C "$crate/../.." --exclude=target -cf - Cargo.toml benches/load cli clients/rust core fuzz src |
     tar -C "$repository" -xf -
 git -C "$repository" init --quiet
 git -C "$repository" add .
@@ -30,7 +30,7 @@ tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 debug = false
 END
 awk '/^```/ { inside = /^```rust/; next } inside' "$crate/README.md" >src/main.rs
-cp "$crate/Cargo.lock" .
+cp "$crate/../../Cargo.lock" .
 cargo check
 
 if grep -E '^name = "(bindgen|clang-sys|rl)"' Cargo.lock; then

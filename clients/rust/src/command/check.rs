@@ -1,10 +1,10 @@
-//! The arguments of the limiting commands.
+//! The arguments of the primitives, which take one key for each limit.
 
-use std::io::Write;
 use std::time::{Duration, SystemTime};
 
-use redis::{Cmd, RedisWrite, ToRedisArgs};
+use redis::Cmd;
 
+use super::seconds::{Seconds, unix_time};
 use super::{AllVerdict, Command, Verdict};
 
 /// What a command does with its cost.
@@ -270,7 +270,7 @@ impl<'a> Clocked<'a> {
     fn write_window(&self, cmd: &mut Cmd) {
         cmd.arg(Seconds(self.window));
         if let Some(now) = self.now {
-            cmd.arg("NOW").arg(Seconds::down(unix_time(now)));
+            cmd.arg("NOW").arg(Seconds::since_epoch(now));
         }
     }
 }
@@ -318,7 +318,7 @@ impl State<'_> {
                 cmd.arg(slide.previous_key)
                     .arg(Seconds(slide.window))
                     .arg(Slide::index(slide.window, slide.now))
-                    .arg(Seconds::down(unix_time(slide.now)));
+                    .arg(Seconds::since_epoch(slide.now));
             }
             Self::Bucket(bucket) => {
                 bucket.state.write_window(cmd);
@@ -346,37 +346,4 @@ fn write_mode(cmd: &mut Cmd, mode: Mode) {
         Mode::Refund { age: None } => cmd.arg("REFUND"),
         Mode::Refund { age: Some(age) } => cmd.arg("REFUND").arg("AGE").arg(Seconds::down(age)),
     };
-}
-
-fn unix_time(time: SystemTime) -> Duration {
-    time.duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default()
-}
-
-/// A duration as exact decimal seconds.
-struct Seconds(Duration);
-
-impl Seconds {
-    /// Whole milliseconds. The server rounds to the nearest, which could move a time into the
-    /// next window, or make an age miss its hit.
-    fn down(duration: Duration) -> Self {
-        Self(Duration::new(
-            duration.as_secs(),
-            duration.subsec_millis() * 1_000_000,
-        ))
-    }
-}
-
-impl ToRedisArgs for Seconds {
-    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
-        let (seconds, millis) = (self.0.as_secs(), self.0.subsec_millis());
-        let written = match self.0.subsec_nanos() {
-            0 => return seconds.write_redis_args(out),
-            nanos if nanos == millis * 1_000_000 => {
-                write!(out.writer_for_next_arg(), "{seconds}.{millis:03}")
-            }
-            nanos => write!(out.writer_for_next_arg(), "{seconds}.{nanos:09}"),
-        };
-        written.expect("a command is written to memory");
-    }
 }

@@ -1,7 +1,11 @@
 //! The `RL.*` commands and their replies, for any connection of the `redis` crate.
 //!
-//! Name the keys with [`Slide`], [`Fixed`], [`Bucket`] or [`Quota`], give a limit to get a
-//! [`Check`], and say what to do with it to get a [`Command`] that knows the type of its reply.
+//! [`Hit`] decides by a policy's text, and [`usage`], [`override_limit`], [`ban`] and [`reset`] are
+//! the operators' commands on its keys.
+//!
+//! For the primitives, name the keys with [`Slide`], [`Fixed`], [`Bucket`] or [`Quota`], give a
+//! limit to get a [`Check`], and say what to do with it to get a [`Command`] that knows the type of
+//! its reply.
 //!
 //! ```no_run
 //! use redis_rl::command::{All, Bucket, Fixed};
@@ -25,14 +29,19 @@
 //! charges a hit twice. Its single-server connections don't, and neither does the `Limiter`.
 
 mod check;
+mod hit;
+mod operators;
 mod reply;
+mod seconds;
 
 use std::marker::PhantomData;
 
-use redis::{Cmd, ConnectionLike, FromRedisValue, RedisResult};
+use redis::{Arg, Cmd, ConnectionLike, FromRedisValue, RedisResult};
 
 pub use check::{All, Bucket, Check, Fixed, Mode, Quota, Slide};
-pub use reply::{AllVerdict, DeniedKey, Verdict};
+pub use hit::{Hit, HitMode};
+pub use operators::{ban, override_limit, reset, top, usage};
+pub use reply::{AllVerdict, DeniedKey, EachVerdict, RuleUsage, RuleVerdict, Usage, Verdict};
 
 /// A command whose reply is an `R`. Convert it to a [`Cmd`] for a pipeline or a transaction.
 #[derive(Clone, Debug)]
@@ -43,7 +52,8 @@ pub struct Command<R> {
 }
 
 impl<R: FromRedisValue> Command<R> {
-    fn new(cmd: Cmd) -> Self {
+    /// Any command, to be read as an `R`.
+    pub fn new(cmd: Cmd) -> Self {
         Self {
             cmd,
             reply: PhantomData,
@@ -68,9 +78,10 @@ impl<R> From<Command<R>> for Cmd {
     }
 }
 
-/// `RL.TOP`: up to `count` of the keys that were denied most in the last minute or two.
-pub fn top(count: u64) -> Command<Vec<DeniedKey>> {
-    let mut cmd = redis::cmd("RL.TOP");
-    cmd.arg(count);
-    Command::new(cmd)
+/// The command's name and arguments.
+pub(crate) fn arguments(cmd: &Cmd) -> impl Iterator<Item = &[u8]> {
+    cmd.args_iter().filter_map(|argument| match argument {
+        Arg::Simple(bytes) => Some(bytes),
+        _ => None,
+    })
 }

@@ -4,15 +4,45 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
-use redis::{Arg, Cmd, Pipeline, RedisError, RedisResult, Value};
+use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
 use tokio::sync::oneshot;
 use tokio::task::unconstrained;
 
 use super::health::{Health, is_outage};
+use crate::command::arguments;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Routing {
+pub(crate) type Reply = Result<Value, Failure>;
+
+pub(crate) struct Failure {
+    pub error: RedisError,
+    /// The command, if the server has certainly not run it, so that it may be sent again.
+    pub not_run: Option<Box<Cmd>>,
+}
+
+impl Failure {
+    pub fn before_running(error: RedisError, cmd: Cmd) -> Self {
+        let not_run = Some(Box::new(cmd));
+        Self { error, not_run }
+    }
+
+    pub fn in_doubt(error: RedisError) -> Self {
+        let not_run = None;
+        Self { error, not_run }
+    }
+}
+
+impl From<Failure> for RedisError {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Routing {
     Direct,
+    /// Like `Direct`, but a hit that is alone takes the lane.
+    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
+    Lane,
     /// Follows an ASK redirect.
     Asking,
 }
@@ -20,16 +50,16 @@ pub(super) enum Routing {
 pub(super) struct Job {
     pub cmd: Cmd,
     pub routing: Routing,
-    pub reply: oneshot::Sender<RedisResult<Value>>,
+    pub reply: oneshot::Sender<Reply>,
     /// The server's count of silent steps when the caller began to wait.
     pub since: u64,
 }
 
 pub(super) struct Batch {
     pipeline: Arc<Pipeline>,
-    /// One for each command; `None` for an ASKING.
-    callers: Vec<Option<oneshot::Sender<RedisResult<Value>>>>,
-    /// That of the oldest job.
+    /// One for each command; `None` for an ASKING or a PING.
+    callers: Vec<Option<oneshot::Sender<Reply>>>,
+    /// The server's count of silent steps when the oldest job began to wait.
     pub since: u64,
 }
 
@@ -55,6 +85,18 @@ impl Batch {
         })
     }
 
+    pub fn ping(since: u64) -> Self {
+        Self {
+            pipeline: Arc::new(redis::pipe().cmd("PING").clone()),
+            callers: vec![None],
+            since,
+        }
+    }
+
+    pub fn has_callers(&self) -> bool {
+        self.callers.iter().any(Option::is_some)
+    }
+
     pub fn send(&self, connection: &MultiplexedConnection) -> Replies {
         let (mut connection, pipeline) = (connection.clone(), Arc::clone(&self.pipeline));
         // Unconstrained, so that the first poll always hands the batch over.
@@ -66,7 +108,7 @@ impl Batch {
     }
 
     /// Hands out the replies, and says whether any of them showed an outage.
-    pub fn deliver(self, replies: Vec<Value>, health: &mut Health) -> bool {
+    pub fn deliver(self, replies: Vec<Value>, health: &Health) -> bool {
         let mut outage = false;
         let answered = self.pipeline.cmd_iter().zip(replies);
         for (caller, (cmd, reply)) in self.callers.into_iter().zip(answered) {
@@ -74,28 +116,29 @@ impl Batch {
                 Value::ServerError(error) => Err(RedisError::from(error)),
                 value => Ok(value),
             };
-            // A DEL succeeds on a server that is full or lacks the module, so it proves nothing.
-            if matches!(cmd.args_iter().next(), Some(Arg::Simple(name)) if name.starts_with(b"RL."))
-            {
+            // Other commands succeed on a server that is full, or fail for want of a permission.
+            if matches!(arguments(cmd).next(), Some(b"RL.HIT" | b"RL.MHIT")) {
                 match &reply {
                     Ok(_) => health.decided(),
                     Err(error) if is_outage(error) => {
-                        health.failed(error);
+                        health.refused(error);
                         outage = true;
                     }
                     Err(_) => {}
                 }
             }
             if let Some(caller) = caller {
-                _ = caller.send(reply);
+                _ = caller.send(reply.map_err(|error| Failure::before_running(error, cmd.clone())));
             }
         }
         outage
     }
 
-    pub fn fail(self, error: &RedisError) {
-        for caller in self.callers.into_iter().flatten() {
-            _ = caller.send(Err(error.clone()));
+    pub fn fail(self, failure: impl Fn(&Cmd) -> Failure) {
+        for (caller, cmd) in self.callers.into_iter().zip(self.pipeline.cmd_iter()) {
+            if let Some(caller) = caller {
+                _ = caller.send(Err(failure(cmd)));
+            }
         }
     }
 }

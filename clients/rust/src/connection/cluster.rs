@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult, Value};
+use redis::{Cmd, ConnectionInfo, RedisResult};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::batch::Routing;
+use super::bad_setting;
+use super::batch::{Failure, Reply, Routing};
 use super::health::is_outage;
 use super::node::Node;
 use super::topology::{Address, SLOTS};
@@ -46,7 +47,7 @@ struct Shared {
 
 struct Member {
     address: Address,
-    node: Node,
+    node: Arc<Node>,
 }
 
 struct Map {
@@ -54,26 +55,30 @@ struct Map {
     owners: Vec<Option<Arc<Member>>>,
 }
 
+/// The nodes that the application named.
+pub(super) struct Seeds {
+    members: Vec<Arc<Member>>,
+    settings: ConnectionInfo,
+}
+
+impl Seeds {
+    pub fn new(nodes: &[Arc<Node>]) -> RedisResult<Self> {
+        let settings = nodes.first().and_then(|node| node.dialer().known_server());
+        let settings = settings.ok_or(bad_setting("a cluster needs at least one node's URL"))?;
+        let member = |node: &Arc<Node>| {
+            let address = Address::of(&node.dialer().known_server()?)?;
+            let node = Arc::clone(node);
+            Some(Arc::new(Member { address, node }))
+        };
+        let members = nodes.iter().map(member).collect::<Option<_>>();
+        let members = members.ok_or(bad_setting("a cluster can't be reached by a Unix socket"))?;
+        Ok(Self { members, settings })
+    }
+}
+
 impl Cluster {
-    pub fn start(
-        runtime: Handle,
-        seeds: Vec<ConnectionInfo>,
-        deadline: Duration,
-    ) -> RedisResult<Self> {
-        let invalid = |cause| (ErrorKind::InvalidClientConfig, cause);
-        let settings = seeds.first().cloned();
-        let settings = settings.ok_or(invalid("a cluster needs at least one node's URL"))?;
-        let seeds = seeds.into_iter().map(|seed| {
-            let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
-                seed.addr().clone()
-            else {
-                return Err(invalid("a cluster can't be reached by a Unix socket").into());
-            };
-            let address = Address { host, port };
-            let node = Node::start(&runtime, seed, deadline)?;
-            Ok(Arc::new(Member { address, node }))
-        });
-        let seeds = seeds.collect::<RedisResult<Vec<_>>>()?;
+    pub fn start(runtime: Handle, seeds: Seeds, deadline: Duration) -> Self {
+        let (settings, seeds) = (seeds.settings, seeds.members);
         let members = seeds
             .iter()
             .map(|seed| (seed.address.clone(), Arc::clone(seed)))
@@ -91,46 +96,76 @@ impl Cluster {
         });
         let (done, first_refresh_done) = watch::channel(false);
         shared.runtime.spawn(Arc::clone(&shared).keep_fresh(done));
-        Ok(Self {
+        Self {
             shared,
             first_refresh_done,
-        })
+        }
+    }
+
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
+        let map = self.shared.map();
+        let members = map.members.values();
+        members.map(|member| Arc::clone(&member.node)).collect()
+    }
+
+    /// Whether no primary is known to be down.
+    pub fn is_up(&self) -> bool {
+        let is_served = |owner: &Option<Arc<Member>>| owner.iter().all(|one| one.node.is_up());
+        let is_up = {
+            let map = self.shared.map();
+            map.owners.iter().all(is_served) && map.members.values().any(|one| one.node.is_up())
+        };
+        if !is_up {
+            self.shared.stale.notify_one();
+        }
+        is_up
     }
 
     /// Sends `cmd` again only after a reply which says that it was not run.
-    pub async fn send(&self, slot: u16, cmd: Cmd) -> RedisResult<Value> {
+    pub async fn send(&self, slot: u16, mut cmd: Cmd, mut routing: Routing) -> Reply {
         let shared = &self.shared;
         if !*self.first_refresh_done.borrow() {
             _ = self.first_refresh_done.clone().wait_for(|done| *done).await;
         }
-        let (mut member, mut routing) = (shared.owner(slot), Routing::Direct);
+        let mut member = shared.owner(slot);
         let (mut attempts, mut first_pause) = (0, None);
         loop {
-            let error = match member.node.send(cmd.clone(), routing).await {
+            let failure = match member.node.send(cmd, routing).await {
                 Ok(reply) => return Ok(reply),
-                Err(error) => error,
+                Err(failure) => failure,
             };
+            if is_outage(&failure.error) {
+                shared.stale.notify_one();
+            }
+            let Failure {
+                error,
+                not_run: Some(not_run),
+            } = failure
+            else {
+                return Err(failure);
+            };
+            cmd = *not_run;
             attempts += 1;
             let target = error.redirect_node();
             let target = target.and_then(|(target, _)| member.address.redirect(target));
             let must_pause = target.is_none() || attempts > PROMPT_REDIRECTS;
-            (member, routing) = match (error.code(), target) {
-                (Some("MOVED"), Some(target)) => (shared.moved(slot, target)?, Routing::Direct),
+            let next;
+            (next, routing) = match (error.code(), target) {
+                (Some("MOVED"), Some(target)) => (shared.moved(slot, target), Routing::Direct),
                 (Some("ASK"), Some(target)) => {
-                    (shared.member(&mut shared.map(), target)?, Routing::Asking)
+                    (shared.member(&mut shared.map(), target), Routing::Asking)
                 }
-                (Some("TRYAGAIN"), _) => (shared.owner(slot), Routing::Direct),
-                _ => {
-                    if is_outage(&error) {
-                        shared.stale.notify_one();
-                    }
-                    return Err(error);
-                }
+                (Some("TRYAGAIN"), _) => (Ok(shared.owner(slot)), Routing::Direct),
+                _ => return Err(Failure::before_running(error, cmd)),
+            };
+            member = match next {
+                Ok(member) => member,
+                Err(error) => return Err(Failure::before_running(error, cmd)),
             };
             if must_pause {
                 // Timed from here, so that a caller who was slow to be polled still gets its turn.
                 if first_pause.get_or_insert_with(Instant::now).elapsed() >= shared.deadline {
-                    return Err(error);
+                    return Err(Failure::before_running(error, cmd));
                 }
                 sleep(RETRY_PAUSE).await;
             }
@@ -161,14 +196,8 @@ impl Shared {
         if let Some(member) = map.members.get(&address) {
             return Ok(Arc::clone(member));
         }
-        let mut target = self.settings.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-            &mut target
-        {
-            (*host, *port) = (address.host.clone(), address.port);
-        }
-        let server = self.settings.clone().set_addr(target);
-        let node = Node::start(&self.runtime, server, self.deadline)?;
+        let server = address.with_settings_of(&self.settings);
+        let node = Arc::new(Node::start(&self.runtime, server, self.deadline)?);
         let member = Arc::new(Member { address, node });
         map.members
             .insert(member.address.clone(), Arc::clone(&member));

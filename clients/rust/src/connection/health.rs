@@ -1,5 +1,7 @@
 //! Tells an outage from one bad command, and logs when an outage starts and ends.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use redis::RedisError;
@@ -7,10 +9,14 @@ use redis::RedisError;
 /// Whether the error would meet any command, and not just the one that got it.
 pub(crate) fn is_outage(error: &RedisError) -> bool {
     match error.code() {
-        Some("ERR") => lacks_module(error) || says(error, "max number of clients"),
+        Some("ERR") => lacks_module(error) || is_full(error),
         Some("WRONGTYPE" | "CROSSSLOT" | "MOVED" | "ASK" | "TRYAGAIN") => false,
         _ => true,
     }
+}
+
+pub(super) fn is_full(error: &RedisError) -> bool {
+    says(error, "max number of clients")
 }
 
 fn lacks_module(error: &RedisError) -> bool {
@@ -37,6 +43,81 @@ impl LogBudget {
 }
 
 pub(super) struct Health {
+    disconnected: AtomicBool,
+    /// The last hit was answered with an error that any hit would get.
+    refusing: AtomicBool,
+    /// No hit has been decided since the last fault.
+    in_outage: AtomicBool,
+    log: Option<Mutex<OutageLog>>,
+}
+
+impl Health {
+    pub fn unlogged() -> Self {
+        Self {
+            disconnected: false.into(),
+            refusing: false.into(),
+            in_outage: false.into(),
+            log: None,
+        }
+    }
+
+    pub fn logged(server: String) -> Self {
+        let log = OutageLog {
+            server,
+            outage: None,
+            budget: LogBudget::default(),
+        };
+        Self {
+            log: Some(log.into()),
+            ..Self::unlogged()
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        !self.disconnected.load(Relaxed) && !self.refusing.load(Relaxed)
+    }
+
+    /// Whether a hit has been decided since the last fault, if there ever was one.
+    pub fn is_sound(&self) -> bool {
+        !self.in_outage.load(Relaxed)
+    }
+
+    pub fn connected(&self) {
+        self.disconnected.store(false, Relaxed);
+    }
+
+    pub fn disconnected(&self, error: &RedisError) {
+        self.disconnected.store(true, Relaxed);
+        self.failed(error);
+    }
+
+    pub fn refused(&self, error: &RedisError) {
+        self.refusing.store(true, Relaxed);
+        self.failed(error);
+    }
+
+    pub fn decided(&self) {
+        if self.in_outage.load(Relaxed) {
+            for flag in [&self.in_outage, &self.refusing, &self.disconnected] {
+                flag.store(false, Relaxed);
+            }
+            self.write(OutageLog::decided);
+        }
+    }
+
+    pub fn failed(&self, error: &RedisError) {
+        self.in_outage.store(true, Relaxed);
+        self.write(|log| log.failed(error));
+    }
+
+    fn write(&self, entry: impl FnOnce(&mut OutageLog)) {
+        if let Some(log) = &self.log {
+            entry(&mut log.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+}
+
+struct OutageLog {
     server: String,
     outage: Option<Outage>,
     /// A server at the edge of its memory fails and recovers many times a second.
@@ -55,16 +136,8 @@ enum Fault {
     NoModule,
 }
 
-impl Health {
-    pub fn new(server: String) -> Self {
-        Self {
-            server,
-            outage: None,
-            budget: LogBudget::default(),
-        }
-    }
-
-    pub fn failed(&mut self, error: &RedisError) {
+impl OutageLog {
+    fn failed(&mut self, error: &RedisError) {
         let outage = self.outage.get_or_insert_with(|| Outage {
             start: Instant::now(),
             logged: None,
@@ -85,13 +158,13 @@ impl Health {
             }
             Fault::NoModule => tracing::error!(
                 server,
-                "rate limiting is down: the server lacks the rl module. Add `loadmodule \
-                 /path/to/librl.so` to its configuration, or start it with --loadmodule"
+                "rate limiting is down: the server lacks the rl module, or has one without \
+                 RL.HIT. Add `loadmodule /path/to/librl.so` to its configuration"
             ),
         }
     }
 
-    pub fn decided(&mut self) {
+    fn decided(&mut self) {
         if let Some(outage) = self.outage.take().filter(|outage| outage.logged.is_some()) {
             let (server, lasted) = (self.server.as_str(), outage.start.elapsed());
             tracing::warn!(server, ?lasted, "rate limiting has resumed");

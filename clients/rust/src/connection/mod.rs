@@ -1,93 +1,125 @@
 //! The limiter's own connections: they send a command at most once, and bound the wait for it.
 //!
-//! They run on a thread of their own. On the application's runtime, a handler that blocks a worker
-//! would keep replies unread, and that would pass for an outage and let requests through.
+//! They run on the limiter's thread. On the application's runtime, a handler that blocks a worker
+//! could keep replies unread, and that would pass for an outage. Only a lone hit of the layer
+//! stays on its own task, in `lane`.
 
 mod batch;
-#[cfg(feature = "cluster")]
 mod cluster;
+mod dial;
 mod health;
+mod lane;
 mod node;
+mod sentinel;
+mod servers;
 mod silence;
-#[cfg(feature = "cluster")]
 mod topology;
+mod worker;
 
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{io, thread};
 
-use redis::{Cmd, ConnectionInfo, RedisResult, Value};
-use tokio::runtime::{self, Handle};
-use tokio::sync::oneshot;
+use redis::{Cmd, ConnectionInfo, ErrorKind, RedisResult};
+use tokio::runtime::Handle;
 
-use batch::Routing;
+pub(crate) use batch::{Failure, Reply, Routing};
+use cluster::Cluster;
 pub(crate) use health::{LogBudget, is_outage};
 use node::Node;
+pub use servers::Server;
 
 pub(crate) struct Connections {
-    servers: Servers,
-    _stop_thread: oneshot::Sender<()>,
-}
-
-enum Servers {
-    Single(Node),
-    #[cfg(feature = "cluster")]
-    Cluster(cluster::Cluster),
+    runtime: Handle,
+    deadline: Duration,
+    /// The servers that the application named. Unless they are a cluster, there is one.
+    seeds: Vec<Arc<Node>>,
+    /// Set as soon as the servers are known to be a cluster.
+    cluster: OnceLock<Cluster>,
 }
 
 impl Connections {
-    pub fn single(server: ConnectionInfo, deadline: Duration) -> RedisResult<Self> {
-        let (runtime, stop) = start_thread()?;
-        Ok(Self {
-            servers: Servers::Single(Node::start(&runtime, server, deadline)?),
-            _stop_thread: stop,
-        })
+    pub fn single(
+        runtime: &Handle,
+        server: ConnectionInfo,
+        deadline: Duration,
+    ) -> RedisResult<Self> {
+        let node = Node::start(runtime, server, deadline)?;
+        Ok(Self::new(runtime, vec![node], deadline))
     }
 
     #[cfg(feature = "cluster")]
-    pub fn cluster(seeds: Vec<ConnectionInfo>, deadline: Duration) -> RedisResult<Self> {
-        let (runtime, stop) = start_thread()?;
-        Ok(Self {
-            servers: Servers::Cluster(cluster::Cluster::start(runtime, seeds, deadline)?),
-            _stop_thread: stop,
-        })
+    pub fn cluster(
+        runtime: &Handle,
+        seeds: Vec<ConnectionInfo>,
+        deadline: Duration,
+    ) -> RedisResult<Self> {
+        let start = |seed| Node::start(runtime, seed, deadline);
+        let seeds = seeds.into_iter().map(start).collect::<Result<_, _>>()?;
+        let connections = Self::new(runtime, seeds, deadline);
+        connections.route_by_slot()?;
+        Ok(connections)
     }
 
-    /// Keys for which this is equal may stand in one command.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    pub fn slot(&self, key: &str) -> u16 {
-        match &self.servers {
-            Servers::Single(_) => 0,
-            #[cfg(feature = "cluster")]
-            Servers::Cluster(_) => topology::slot(key),
+    pub fn sentinel(
+        runtime: &Handle,
+        sentinels: Vec<ConnectionInfo>,
+        primary: ConnectionInfo,
+        deadline: Duration,
+    ) -> RedisResult<Self> {
+        let node = sentinel::follow(runtime, sentinels, primary, deadline)?;
+        Ok(Self::new(runtime, vec![node], deadline))
+    }
+
+    fn new(runtime: &Handle, seeds: Vec<Node>, deadline: Duration) -> Self {
+        Self {
+            runtime: runtime.clone(),
+            deadline,
+            seeds: seeds.into_iter().map(Arc::new).collect(),
+            cluster: OnceLock::new(),
         }
     }
 
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    pub async fn send(&self, slot: u16, cmd: Cmd) -> RedisResult<Value> {
-        match &self.servers {
-            Servers::Single(node) => node.send(cmd, Routing::Direct).await,
-            // Boxed so that following redirects doesn't enlarge every limiter's futures.
-            #[cfg(feature = "cluster")]
-            Servers::Cluster(cluster) => Box::pin(cluster.send(slot, cmd)).await,
+    /// Whether these keys may stand in one command, as far as is known yet.
+    pub fn same_slot(&self, one: &str, other: &str) -> bool {
+        self.cluster.get().is_none()
+            || topology::slot(one.as_bytes()) == topology::slot(other.as_bytes())
+    }
+
+    pub fn is_up(&self) -> bool {
+        match self.cluster.get() {
+            Some(cluster) => cluster.is_up(),
+            None => self.seeds[0].is_up(),
         }
+    }
+
+    /// Sends `cmd` to the primary that has `key`.
+    pub async fn send(&self, key: &[u8], cmd: Cmd, routing: Routing) -> Reply {
+        let (cluster, cmd) = match self.cluster.get() {
+            Some(cluster) => (cluster, cmd),
+            None => match self.seeds[0].send(cmd, routing).await {
+                Err(Failure {
+                    error,
+                    not_run: Some(cmd),
+                }) if matches!(error.code(), Some("MOVED" | "ASK" | "CROSSSLOT")) => {
+                    match self.route_by_slot() {
+                        Ok(cluster) => (cluster, *cmd),
+                        Err(error) => return Err(Failure::before_running(error, *cmd)),
+                    }
+                }
+                reply => return reply,
+            },
+        };
+        // Boxed so that following redirects doesn't enlarge every limiter's futures.
+        Box::pin(cluster.send(topology::slot(key), cmd, routing)).await
+    }
+
+    fn route_by_slot(&self) -> RedisResult<&Cluster> {
+        let seeds = cluster::Seeds::new(&self.seeds)?;
+        let start = || Cluster::start(self.runtime.clone(), seeds, self.deadline);
+        Ok(self.cluster.get_or_init(start))
     }
 }
 
-/// Starts a runtime that lasts until the returned sender is dropped.
-fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
-    let (stop, stopped) = oneshot::channel();
-    let (report, started) = mpsc::channel();
-    thread::Builder::new()
-        .name("redis-rl".into())
-        .spawn(move || {
-            match runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => {
-                    _ = report.send(Ok(runtime.handle().clone()));
-                    _ = runtime.block_on(stopped);
-                }
-                Err(error) => _ = report.send(Err(error)),
-            };
-        })?;
-    Ok((started.recv().map_err(io::Error::other)??, stop))
+fn bad_setting(cause: &'static str) -> redis::RedisError {
+    (ErrorKind::InvalidClientConfig, cause).into()
 }

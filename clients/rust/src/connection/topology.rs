@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use redis::{FromRedisValue, Value};
+use redis::{ConnectionAddr, ConnectionInfo, FromRedisValue, Value};
 
 pub(super) const SLOTS: u16 = 16_384;
 
@@ -13,6 +13,28 @@ pub(super) struct Address {
 }
 
 impl Address {
+    /// `None` for a Unix socket.
+    pub fn of(server: &ConnectionInfo) -> Option<Self> {
+        match server.addr().clone() {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+                Some(Self { host, port })
+            }
+            _ => None,
+        }
+    }
+
+    /// This address, with the credentials and TLS settings of another server.
+    pub fn with_settings_of(&self, other: &ConnectionInfo) -> ConnectionInfo {
+        let mut target = other.addr().clone();
+        match &mut target {
+            ConnectionAddr::TcpTls { host, port, .. } => {
+                (*host, *port) = (self.host.clone(), self.port);
+            }
+            _ => target = ConnectionAddr::Tcp(self.host.clone(), self.port),
+        }
+        other.clone().set_addr(target)
+    }
+
     /// An address as this node reported it. A node that doesn't know by which name clients reach
     /// the cluster leaves the host out, and means its own.
     fn resolve(&self, host: &str, port: u16) -> Self {
@@ -47,11 +69,12 @@ impl Address {
     }
 }
 
-/// The slot of one of the limiter's keys, which all have a hash tag that isn't empty.
-pub(super) fn slot(key: &str) -> u16 {
-    let tag = key
-        .split_once('{')
-        .and_then(|(_, rest)| rest.split_once('}'))
-        .map_or(key, |(tag, _)| tag);
-    crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % SLOTS
+/// Only the text between the first braces counts, if there is any.
+pub(super) fn slot(key: &[u8]) -> u16 {
+    let tag = || {
+        let rest = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
+        let length = rest.iter().position(|byte| *byte == b'}')?;
+        (length > 0).then(|| &rest[..length])
+    };
+    crc16::State::<crc16::XMODEM>::calculate(tag().unwrap_or(key)) % SLOTS
 }

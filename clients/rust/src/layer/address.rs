@@ -1,15 +1,23 @@
 //! The client's address, behind proxies or not.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Once;
 
+use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::{IpNet, Ipv4Net};
 
 use super::request::Peer;
 use crate::Error;
+use crate::identity::{group, parse_address};
 
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// The headers in which proxies commonly give the client's address. The first is read by default.
+pub(super) static USUAL_HEADERS: [HeaderName; 4] = [
+    HeaderName::from_static("x-forwarded-for"),
+    FORWARDED,
+    HeaderName::from_static("x-real-ip"),
+    HeaderName::from_static("cf-connecting-ip"),
+];
 
 #[derive(Debug, Default)]
 pub(super) struct Networks(Vec<IpNet>);
@@ -55,7 +63,7 @@ fn parse_network(text: &str) -> Option<IpNet> {
     }
 }
 
-/// Whose `X-Forwarded-For` is believed.
+/// Whose address header is believed.
 #[derive(Debug)]
 pub(super) enum Trust {
     /// Loopback, Unix sockets and these networks.
@@ -67,16 +75,20 @@ pub(super) enum Trust {
 #[derive(Debug)]
 pub(super) struct Addresses {
     trust: Trust,
+    header: HeaderName,
     ipv6_prefix: u8,
+    told_of_unread: Once,
     told_of_proxy: Once,
     told_of_no_peer: Once,
 }
 
 impl Addresses {
-    pub fn new(trust: Trust, ipv6_prefix: u8) -> Self {
+    pub fn new(trust: Trust, header: HeaderName, ipv6_prefix: u8) -> Self {
         Self {
             trust,
+            header,
             ipv6_prefix,
+            told_of_unread: Once::new(),
             told_of_proxy: Once::new(),
             told_of_no_peer: Once::new(),
         }
@@ -88,7 +100,7 @@ impl Addresses {
             Some(Peer::Unix) | None => None,
         };
         let client = match &self.trust {
-            Trust::Hops(hops) => from_the_right(headers).nth(hops - 1).flatten().or(direct),
+            Trust::Hops(hops) => self.hops(headers).nth(hops - 1).flatten().or(direct),
             Trust::Proxies(_) if peer.is_none() => None,
             Trust::Proxies(proxies) => self.first_untrusted(direct, proxies, headers),
         };
@@ -112,11 +124,12 @@ impl Addresses {
     ) -> Option<IpAddr> {
         let trusted = |address: IpAddr| address.is_loopback() || proxies.contains(address);
         if let Some(peer) = direct.filter(|peer| !trusted(*peer)) {
-            if is_private(peer) && headers.contains_key(FORWARDED_FOR) {
+            if is_private(peer) && headers.contains_key(&self.header) {
                 self.told_of_proxy.call_once(|| {
                     tracing::warn!(
                         %peer,
-                        "ignoring X-Forwarded-For from this peer. If it is your proxy, all its \
+                        header = %self.header,
+                        "ignoring the address header of this peer. If it is your proxy, all its \
                          callers share one quota: name it in `trusted_proxies`, or set `trusted_hops`"
                     );
                 });
@@ -124,7 +137,7 @@ impl Addresses {
             return direct;
         }
         let mut client = direct;
-        for hop in from_the_right(headers).map_while(|hop| hop) {
+        for hop in self.hops(headers).map_while(|hop| hop) {
             client = Some(hop);
             if !trusted(hop) {
                 break;
@@ -133,34 +146,54 @@ impl Addresses {
         client
     }
 
-    /// The address as it stands in a key. One IPv6 subscriber has a whole network to choose from.
+    /// The address as it stands in a key.
     pub fn group(&self, client: Option<IpAddr>) -> String {
-        match client {
-            Some(IpAddr::V4(address)) => address.to_string(),
-            Some(IpAddr::V6(address)) => Ipv6Net::new_assert(address, self.ipv6_prefix)
-                .trunc()
-                .to_string(),
-            None => "unknown".into(),
+        group(client, self.ipv6_prefix)
+    }
+
+    /// What a trusted peer reports, the last entry first; `None` for one that is no address.
+    fn hops(&self, headers: &HeaderMap) -> impl Iterator<Item = Option<IpAddr>> {
+        if !self.told_of_unread.is_completed()
+            && !headers.contains_key(&self.header)
+            && let Some(sent) = USUAL_HEADERS
+                .iter()
+                .find(|name| headers.contains_key(*name))
+        {
+            let read = &self.header;
+            self.told_of_unread.call_once(|| {
+                tracing::warn!(
+                    "a trusted proxy sends {sent} but not {read}, so all its callers share one \
+                     quota. If the proxy always sets {sent}, name it in `address_header`"
+                );
+            });
         }
+        let parse = match self.header == FORWARDED {
+            true => parse_forwarded,
+            false => parse_address,
+        };
+        // Split as bytes and without regard to quotes: what a caller wrote on the left must not
+        // spoil the proxy's entry.
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        lines
+            .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','))
+            .map(<[u8]>::trim_ascii)
+            .filter(|entry| !entry.is_empty())
+            .map(move |entry| parse(&String::from_utf8_lossy(entry)))
     }
 }
 
-/// The entries of every `X-Forwarded-For` line, the last first; `None` for one that is no address.
-fn from_the_right(headers: &HeaderMap) -> impl Iterator<Item = Option<IpAddr>> {
-    // Split as bytes: what a caller wrote on the left must not spoil the proxy's entry.
-    let lines = headers.get_all(FORWARDED_FOR).into_iter().rev();
-    lines
-        .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','))
-        .map(<[u8]>::trim_ascii)
-        .filter(|entry| !entry.is_empty())
-        .map(|entry| parse_hop(str::from_utf8(entry).ok()?))
-}
-
-fn parse_hop(entry: &str) -> Option<IpAddr> {
-    let bracketed = entry.strip_prefix('[').and_then(|e| e.strip_suffix(']'));
-    let with_port = || entry.parse().ok().map(|socket: SocketAddr| socket.ip());
-    let address = bracketed.unwrap_or(entry).parse().ok().or_else(with_port)?;
-    Some(address.to_canonical())
+/// An element of RFC 7239, such as `proto=https;for="[2001:db8::1]:4711"`. A proxy may quote the
+/// caller's text in it, so an open quote or a second `for` makes it no address.
+fn parse_forwarded(element: &str) -> Option<IpAddr> {
+    let pairs = element.split(';').filter_map(|pair| pair.split_once('='));
+    let mut nodes = pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case("for"));
+    let (_, node) = nodes.next()?;
+    if nodes.next().is_some() || element.matches('"').count() % 2 == 1 {
+        return None;
+    }
+    let node = node.trim().trim_matches('"');
+    let without_obfuscated_port = node.split(":_").next()?;
+    parse_address(without_obfuscated_port)
 }
 
 fn is_private(address: IpAddr) -> bool {

@@ -1,11 +1,13 @@
 //! The body of a response that passed the layer.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+
+use crate::Slot;
 
 pin_project! {
     /// The service's own body, frame for frame, or a refusal's.
@@ -14,14 +16,17 @@ pin_project! {
         #[pin]
         passed: Option<B>,
         refusal: Bytes,
+        // Held until the last frame, or until the caller goes and the body is dropped.
+        slot: Option<Slot>,
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn passed(body: B) -> Self {
+    pub(super) fn passed(body: B, slot: Option<Slot>) -> Self {
         Self {
             passed: Some(body),
             refusal: Bytes::new(),
+            slot,
         }
     }
 
@@ -29,6 +34,7 @@ impl<B> ResponseBody<B> {
         Self {
             passed: None,
             refusal,
+            slot: None,
         }
     }
 }
@@ -43,7 +49,13 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
         match this.passed.as_pin_mut() {
-            Some(body) => body.poll_frame(cx),
+            Some(body) => {
+                let frame = ready!(body.poll_frame(cx));
+                if !matches!(frame, Some(Ok(_))) {
+                    *this.slot = None;
+                }
+                Poll::Ready(frame)
+            }
             None if this.refusal.is_empty() => Poll::Ready(None),
             None => Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.refusal))))),
         }

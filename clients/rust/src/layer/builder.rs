@@ -4,15 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::Response;
 use http::request::Parts;
+use http::{HeaderName, Method, Response, StatusCode};
 
 use super::RateLimitLayer;
-use super::address::{Addresses, Networks, Trust};
-use super::key::Key;
-use super::policy::{Choose, Policy};
+use super::address::{Addresses, Networks, Trust, USUAL_HEADERS};
+use super::headers::Headers;
+use super::key::{Key, Test};
 use super::response::{Refusal, Respond};
-use crate::{Error, Identity, IntoRule, Limiter, Rule, Rules};
+use super::settings::{Choose, Scope, Settings, StatusTest};
+use crate::identity::DEFAULT_IPV6_PREFIX;
+use crate::rules::names;
+use crate::{Error, Identity, IntoRule, Limiter, Rules};
 
 /// Settings for a [`RateLimitLayer`]. [`build`](Self::build) reports the first bad one.
 ///
@@ -34,15 +37,19 @@ use crate::{Error, Identity, IntoRule, Limiter, Rule, Rules};
 #[must_use]
 pub struct LayerBuilder {
     limiter: Limiter,
-    rules: Vec<(Key, Result<Rule, Error>)>,
+    rules: Vec<(Key, Result<Rules, Error>)>,
     choosers: Vec<Choose>,
     trusted_proxies: Vec<String>,
     trusted_hops: usize,
     ipv6_prefix: u8,
     allowed: Vec<String>,
     exempt_paths: Vec<String>,
-    per_route: bool,
-    limit_headers: bool,
+    address_header: Option<String>,
+    methods: Option<Vec<String>>,
+    skip: Option<Test>,
+    refund_if: Option<StatusTest>,
+    scope: Scope,
+    headers: Headers,
     respond: Option<Respond>,
 }
 
@@ -54,23 +61,27 @@ impl LayerBuilder {
             choosers: Vec::new(),
             trusted_proxies: Vec::new(),
             trusted_hops: 0,
-            ipv6_prefix: 56,
+            ipv6_prefix: DEFAULT_IPV6_PREFIX,
             allowed: Vec::new(),
             exempt_paths: Vec::new(),
-            per_route: false,
-            limit_headers: true,
+            address_header: None,
+            methods: None,
+            skip: None,
+            refund_if: None,
+            scope: Scope::None,
+            headers: Headers::default(),
             respond: None,
         }
     }
 
-    /// Adds a rule by client address.
+    /// Adds a rule, or a whole policy, by client address.
     pub fn rule(self, rule: impl IntoRule) -> Self {
         self.rule_by(Key::ip(), rule)
     }
 
-    /// Adds a rule by another key.
+    /// Adds a rule, or a whole policy, by another key.
     pub fn rule_by(mut self, key: Key, rule: impl IntoRule) -> Self {
-        self.rules.push((key, rule.into_rule()));
+        self.rules.push((key, Rules::new([rule])));
         self
     }
 
@@ -109,20 +120,52 @@ impl LayerBuilder {
         self
     }
 
-    /// Gives each method and route its own quota. The route is axum's whole template or, where
-    /// there is none (tonic, hyper, a fallback), the path.
+    /// Gives each method and route its own quota. The route is axum's whole template, tonic's call
+    /// or a [`Route`](super::Route). Requests that match none share one quota.
     pub fn per_route(mut self) -> Self {
-        self.per_route = true;
+        self.scope = Scope::Route;
         self
     }
 
-    /// Believes `X-Forwarded-For` from these networks, besides loopback and Unix sockets.
+    /// Gives the routes behind this layer one quota, apart from equal rules elsewhere.
+    pub fn group(mut self, name: &str) -> Self {
+        self.scope = Scope::Group(names::scope(name).into());
+        self
+    }
+
+    /// Limits only requests with these methods. GET includes HEAD.
+    pub fn methods(mut self, methods: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.methods.get_or_insert_default().extend(texts(methods));
+        self
+    }
+
+    /// Doesn't limit the requests that pass the test.
+    pub fn skip(mut self, test: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.skip = Some(Arc::new(test));
+        self
+    }
+
+    /// Refunds a request whose response has a status that passes the test: to count only failed
+    /// logins, say. An error of the service counts as 500.
+    pub fn refund_if(mut self, test: impl Fn(StatusCode) -> bool + Send + Sync + 'static) -> Self {
+        self.refund_if = Some(Box::new(test));
+        self
+    }
+
+    /// Reads the client's address from this header alone, in place of `X-Forwarded-For`:
+    /// `Forwarded`, `X-Real-IP`, `CF-Connecting-IP` or any other that your proxy always sets.
+    pub fn address_header(mut self, name: &str) -> Self {
+        self.address_header = Some(name.trim().into());
+        self
+    }
+
+    /// Believes the address header from these networks, besides loopback and Unix sockets.
     pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
         self.trusted_proxies.extend(texts(networks));
         self
     }
 
-    /// Takes the `hops`th entry of `X-Forwarded-For` from the right, whoever the peer is: for a
+    /// Takes the `hops`th entry of the address header from the right, whoever the peer is: for a
     /// service that can only be reached through that many proxies.
     pub fn trusted_hops(mut self, hops: usize) -> Self {
         self.trusted_hops = hops;
@@ -147,10 +190,15 @@ impl LayerBuilder {
         self
     }
 
-    /// Leaves out the `X-RateLimit-*` headers. A refusal still has `Retry-After`.
-    pub fn without_headers(mut self) -> Self {
-        self.limit_headers = false;
+    /// The style of the rate-limit headers. The default is `X-RateLimit-*`.
+    pub fn headers(mut self, style: Headers) -> Self {
+        self.headers = style;
         self
+    }
+
+    /// Leaves out the rate-limit headers. A refusal still has `Retry-After`.
+    pub fn without_headers(self) -> Self {
+        self.headers(Headers::None)
     }
 
     /// Replaces the JSON refusal. The layer adds its headers to the response, and gRPC callers
@@ -177,7 +225,7 @@ impl LayerBuilder {
         self
     }
 
-    /// Checks the settings, and that no other layer of this limiter has another limit on a rule's key.
+    /// Checks the settings.
     pub fn build(self) -> Result<RateLimitLayer, Error> {
         let invalid = |cause: String| Err(Error::Invalid(cause));
         if self.rules.is_empty() && self.choosers.is_empty() {
@@ -201,35 +249,49 @@ impl LayerBuilder {
             hops if proxies.is_empty() => Trust::Hops(hops),
             _ => return invalid("set either trusted_proxies or trusted_hops, not both".into()),
         };
-        let rules = checked(self.rules)?;
-        // Which routes a per-route layer serves shows only when requests come.
-        let unrouted = rules.iter().filter(|_| !self.per_route);
-        let claims = unrouted.map(|(key, rule)| self.limiter.claim(key.kind(), rule));
-        Ok(RateLimitLayer(Arc::new(Policy {
-            _claims: claims.collect::<Result<_, _>>()?,
+        if matches!(&self.scope, Scope::Group(name) if name.is_empty()) {
+            return invalid("the group's name is empty".into());
+        }
+        let header = match &self.address_header {
+            None => USUAL_HEADERS[0].clone(),
+            Some(name) => HeaderName::try_from(name)
+                .map_err(|_| Error::Invalid(format!("bad address_header {name:?}")))?,
+        };
+        let checked = |(key, rules): (Key, Result<_, _>)| key.validate().and(Ok((key, rules?)));
+        Ok(RateLimitLayer(Arc::new(Settings {
             limiter: self.limiter,
-            rules,
+            rules: self
+                .rules
+                .into_iter()
+                .map(checked)
+                .collect::<Result<_, _>>()?,
             choosers: self.choosers,
-            addresses: Addresses::new(trust, self.ipv6_prefix),
+            addresses: Addresses::new(trust, header, self.ipv6_prefix),
             allowed: Networks::parse("allow", &self.allowed)?,
             exempt_paths: self.exempt_paths,
-            per_route: self.per_route,
-            limit_headers: self.limit_headers,
+            methods: self.methods.as_deref().map(parse_methods).transpose()?,
+            skip: self.skip,
+            refund_if: self.refund_if,
+            scope: self.scope,
+            headers: self.headers,
             respond: self.respond,
         })))
     }
 }
 
-fn checked(rules: Vec<(Key, Result<Rule, Error>)>) -> Result<Vec<(Key, Rule)>, Error> {
-    let rules = rules.into_iter().map(|(key, rule)| Ok((key, rule?)));
-    let rules = rules.collect::<Result<Vec<_>, Error>>()?;
-    for (key, _) in &rules {
-        key.validate()?;
-        // Only rules whose identities are of one kind can meet in a key.
-        let kin = rules.iter().filter(|(other, _)| other.kind() == key.kind());
-        Rules::new(kin.map(|(_, rule)| rule.clone()))?;
+fn parse_methods(names: &[String]) -> Result<Vec<Method>, Error> {
+    let parse = |name: &String| {
+        let method = name.to_ascii_uppercase().parse();
+        method.map_err(|_| Error::Invalid(format!("bad method {name:?}")))
+    };
+    let mut methods = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    if methods.is_empty() {
+        return Err(Error::Invalid("the list of methods is empty".into()));
     }
-    Ok(rules)
+    if methods.contains(&Method::GET) {
+        methods.push(Method::HEAD);
+    }
+    Ok(methods)
 }
 
 fn texts(items: impl IntoIterator<Item = impl ToString>) -> impl Iterator<Item = String> {

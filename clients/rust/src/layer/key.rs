@@ -10,6 +10,7 @@ use super::request;
 use crate::{Error, Identity};
 
 type Extract = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
+pub(super) type Test = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 
 /// Takes a rule's identity from the request.
 ///
@@ -29,6 +30,7 @@ pub struct Key {
     /// The identity's kind.
     kind: String,
     missing: Missing,
+    condition: Option<Test>,
 }
 
 #[derive(Clone)]
@@ -60,7 +62,7 @@ impl Key {
         Self::new("ip", Source::Address)
     }
 
-    /// The percent-decoded path: one quota for each, shared by all callers.
+    /// The path, however it is spelt: one quota for each, shared by all callers.
     pub fn path() -> Self {
         Self::new("path", Source::Path)
     }
@@ -93,16 +95,19 @@ impl Key {
         self
     }
 
+    /// Leaves this key's rules out for requests that fail the test.
+    pub fn when(mut self, test: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.condition = Some(Arc::new(test));
+        self
+    }
+
     fn new(kind: &str, source: Source) -> Self {
         Self {
             source,
             kind: kind.into(),
             missing: Missing::default(),
+            condition: None,
         }
-    }
-
-    pub(super) fn kind(&self) -> &str {
-        &self.kind
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {
@@ -115,16 +120,19 @@ impl Key {
     }
 
     pub(super) fn identify(&self, request: &Parts, address: &str) -> Identified {
+        if self.condition.as_ref().is_some_and(|test| !test(request)) {
+            return Identified::Skip;
+        }
         let kind = self.kind.as_str();
         let text = |find: &Extract| find(request).filter(|text| !text.is_empty());
         let found = match &self.source {
-            Source::Address => Some(Identity::ip(address)),
+            Source::Address => Some(Identity::new(kind, address.as_bytes())),
             Source::Path => Some(Identity::path(request::decoded_path(request))),
             Source::Header(name) => name
                 .as_ref()
                 .and_then(|name| request.headers.get(name))
-                .filter(|value| !value.is_empty())
-                .map(|value| Identity::hashed(kind, value.as_bytes())),
+                .filter(|value| !value.as_bytes().trim_ascii().is_empty())
+                .map(|value| Identity::of_header(kind, value.as_bytes())),
             Source::Plain(find) => text(find).map(|text| Identity::new(kind, text.as_bytes())),
             Source::Secret(find) => text(find).map(Identity::secret),
         };

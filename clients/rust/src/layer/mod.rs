@@ -3,34 +3,39 @@
 mod address;
 mod body;
 mod builder;
+mod headers;
 mod key;
-mod policy;
+mod nesting;
 mod request;
 mod response;
+mod service;
+mod settings;
 
 use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
-use http::{Request, Response};
-use http_body::Body;
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Response};
 use tower_layer::Layer;
-use tower_service::Service;
 
 pub use body::ResponseBody;
 pub use builder::LayerBuilder;
+pub use headers::Headers;
 pub use key::{Key, Missing};
-pub use request::Peer;
+pub use request::{Peer, Route, is_preflight, normal_path};
 pub use response::Refusal;
+pub use service::RateLimit;
 
-use crate::{Error, IntoRule, Limiter};
-use policy::Policy;
+use crate::{Decision, Error, IntoRule, Limiter};
+use settings::Settings;
 
 /// Limits the requests to a service.
 ///
 /// A request that is over a limit gets 429, or RESOURCE_EXHAUSTED if it is a gRPC call. One that
-/// is allowed has its [`Decision`](crate::Decision) in its extensions, to refund or settle.
+/// is allowed has its [`Decision`] in its extensions, to refund or settle. If it took a slot, that
+/// is held until the end of the response, and while the handler keeps the [`Slot`](crate::Slot) that
+/// is in the extensions too.
 ///
 /// ```no_run
 /// use axum::{Router, routing::get};
@@ -49,7 +54,7 @@ use policy::Policy;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct RateLimitLayer(Arc<Policy>);
+pub struct RateLimitLayer(Arc<Settings>);
 
 impl RateLimitLayer {
     /// Limits each client address by `rules`, with the default settings.
@@ -66,6 +71,28 @@ impl RateLimitLayer {
     /// Starts from the default settings, with no rules.
     pub fn builder(limiter: Limiter) -> LayerBuilder {
         LayerBuilder::new(limiter)
+    }
+
+    /// Charges a request as the layer would, for code that answers by itself, such as a gateway.
+    /// `None` if no rule applies. Preflights and slots are left to the caller.
+    pub async fn decide(&self, request: &Parts) -> Option<Decision> {
+        self.0.decide(request).await
+    }
+
+    /// The layer's response to a request that was not allowed, with all its headers.
+    pub fn refusal(&self, request: &Parts, decision: &Decision) -> Response<Bytes> {
+        let mut response = Refusal { request, decision }.response(self.0.respond.as_ref());
+        self.add_headers(response.headers_mut(), decision);
+        response
+    }
+
+    /// Writes the figures of the tightest rule, unless `headers` has tighter ones already.
+    pub fn add_headers(&self, headers: &mut HeaderMap, decision: &Decision) {
+        if let Some((rule, answer)) = decision.tightest() {
+            self.0
+                .headers
+                .write(headers, rule, answer, self.0.limiter.now());
+        }
     }
 }
 
@@ -84,64 +111,4 @@ impl fmt::Debug for RateLimitLayer {
             .field("rules", &self.0.rules)
             .finish_non_exhaustive()
     }
-}
-
-/// A service behind a [`RateLimitLayer`].
-#[derive(Clone, Debug)]
-pub struct RateLimit<S> {
-    layer: RateLimitLayer,
-    inner: S,
-}
-
-impl<S, In, Out> Service<Request<In>> for RateLimit<S>
-where
-    S: Service<Request<In>, Response = Response<Out>> + Clone + Send + 'static,
-    S::Future: Send,
-    In: Body + Send + 'static,
-{
-    type Response = Response<ResponseBody<Out>>;
-    type Error = S::Error;
-    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: Request<In>) -> Self::Future {
-        let policy = Arc::clone(&self.layer.0);
-        // The request goes to the instance that was polled ready; its clone may not be.
-        let clone = self.inner.clone();
-        let mut inner = std::mem::replace(&mut self.inner, clone);
-        let (mut parts, body) = request.into_parts();
-        Box::pin(async move {
-            let decision = if request::is_preflight(&parts, &body) {
-                None
-            } else {
-                policy.judge(&parts).await
-            };
-            let Some(decision) = decision else {
-                let response = inner.call(Request::from_parts(parts, body)).await?;
-                return Ok(response.map(ResponseBody::passed));
-            };
-            let mut response = if decision.allowed() {
-                policy::hand_on(&mut parts, decision.clone());
-                let response = inner.call(Request::from_parts(parts, body)).await?;
-                response.map(ResponseBody::passed)
-            } else {
-                let (request, decision) = (&parts, &decision);
-                let response = Refusal { request, decision }.response(policy.respond.as_ref());
-                response.map(ResponseBody::refusal)
-            };
-            if policy.limit_headers {
-                response::add_limit_headers(response.headers_mut(), &decision);
-            }
-            Ok(response)
-        })
-    }
-}
-
-/// Lets the layer wrap one service of a tonic server.
-#[cfg(feature = "tonic")]
-impl<S: tonic::server::NamedService> tonic::server::NamedService for RateLimit<S> {
-    const NAME: &'static str = S::NAME;
 }

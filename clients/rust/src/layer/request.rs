@@ -5,12 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::request::Parts;
 use http::{Method, header};
-use http_body::Body;
 use percent_encoding::percent_decode_str;
 
-use crate::limiter::route_name;
+use crate::identity::resolve_path;
+use crate::rules::names;
 
-const LONGEST_ROUTE: usize = 256;
+/// The scope that all requests without a route share, so that invented paths buy no quota.
+pub(super) const UNMATCHED: &str = "unmatched";
 
 /// The other end of a request's connection.
 ///
@@ -29,6 +30,13 @@ impl From<SocketAddr> for Peer {
         Self::Ip(socket.ip())
     }
 }
+
+/// The template of the route that a request matched, such as `/users/{id}`.
+///
+/// A [`per_route`](super::LayerBuilder::per_route) layer finds it by itself under axum and tonic.
+/// With a router of your own, insert it in the request's extensions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route(pub Cow<'static, str>);
 
 pub(super) fn peer(request: &Parts) -> Option<Peer> {
     let extensions = &request.extensions;
@@ -74,30 +82,31 @@ pub(super) fn decoded_path(request: &Parts) -> Cow<'_, [u8]> {
     percent_decode_str(path(request)).into()
 }
 
-/// The method and the whole route template or, where no router gave one, the path.
-pub(super) fn route(request: &Parts) -> String {
-    let by_tonic = tonic_peer(request).is_some();
-    // tonic has one template for a whole service, and runs a call whatever its HTTP method.
-    let template =
-        template(request).filter(|template| !(by_tonic && template.ends_with("/{*rest}")));
-    if let Some(template) = template {
-        return route_name(request.method.as_str(), template);
-    }
-    let method = if by_tonic {
-        "POST"
-    } else {
-        request.method.as_str()
-    };
-    let route = route_name(method, &String::from_utf8_lossy(&decoded_path(request)));
-    // The caller chose this text, and must not choose the size of a key.
-    if route.len() > LONGEST_ROUTE {
-        return crate::Identity::secret(route).to_string();
-    }
-    route
+/// The path of a URI as [`Key::path`](super::Key::path) takes it: percent-decoded once, and without
+/// `//`, `.`, `..` and a trailing slash.
+pub fn normal_path(path: &str) -> Vec<u8> {
+    resolve_path(&Cow::from(percent_decode_str(path)))
 }
 
-#[cfg_attr(not(feature = "axum"), expect(unused_variables))]
+/// The scope of the request's route.
+pub(super) fn route(request: &Parts) -> String {
+    if is_routed_by_path(request) {
+        // tonic runs a call whatever its HTTP method.
+        return names::route("POST", path(request));
+    }
+    let scope = |template| names::route(request.method.as_str(), template);
+    template(request).map_or(UNMATCHED.into(), scope)
+}
+
+/// tonic has no template, or one for a whole service. Whether a call exists shows in its response.
+pub(super) fn is_routed_by_path(request: &Parts) -> bool {
+    tonic_peer(request).is_some() && template(request).is_none_or(|it| it.ends_with("/{*rest}"))
+}
+
 fn template(request: &Parts) -> Option<&str> {
+    if let Some(Route(template)) = request.extensions.get() {
+        return Some(template);
+    }
     #[cfg(feature = "axum")]
     if let Some(template) = request.extensions.get::<axum::extract::MatchedPath>() {
         return Some(template.as_str());
@@ -105,11 +114,10 @@ fn template(request: &Parts) -> Option<&str> {
     None
 }
 
-/// A browser sends one without a body. With one, it is a call to any service that ignores the
-/// method, as tonic does.
-pub(super) fn is_preflight(request: &Parts, body: &impl Body) -> bool {
+/// Whether the request has the method and headers of a CORS preflight. The layer doesn't count one
+/// unless it has a body: it is then a call to any service that ignores the method, as tonic does.
+pub fn is_preflight(request: &Parts) -> bool {
     request.method == Method::OPTIONS
-        && body.is_end_stream()
         && request.headers.contains_key(header::ORIGIN)
         && request
             .headers

@@ -1,19 +1,16 @@
-//! Refusals, and the rate-limit headers.
+//! The responses to requests that are turned away.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
-use crate::Decision;
-
-const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
-const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+use crate::{Decision, Rule};
 
 const GRPC_RESOURCE_EXHAUSTED: u16 = 8;
+const GRPC_UNIMPLEMENTED: &str = "12";
 const GRPC_UNAVAILABLE: u16 = 14;
 
 pub(super) type Respond = Box<dyn Fn(&Refusal<'_>) -> Response<Bytes> + Send + Sync>;
@@ -40,7 +37,7 @@ impl Refusal<'_> {
 
     /// The wait in whole seconds, rounded up and at least 1; `None` if waiting won't help.
     pub fn retry_after(&self) -> Option<u64> {
-        Some(seconds_up(self.decision.retry_after()?).max(1))
+        self.decision.retry_after().map(advised_seconds)
     }
 
     fn is_outage(&self) -> bool {
@@ -73,7 +70,9 @@ impl Refusal<'_> {
     fn json(&self) -> Response<Bytes> {
         let detail = self.message();
         let wait = self.retry_after().map_or("null".into(), |s| s.to_string());
-        let body = format!(r#"{{"detail":"{detail}","retry_after":{wait}}}"#);
+        let rule = self.decision.refusing_rule().map(Rule::label);
+        let rule = serde_json::Value::from(rule);
+        let body = format!(r#"{{"detail":"{detail}","retry_after":{wait},"rule":{rule}}}"#);
         let mut response = Response::new(body.into());
         *response.status_mut() = self.status();
         let json = HeaderValue::from_static("application/json");
@@ -93,31 +92,27 @@ impl Refusal<'_> {
         headers.insert(CONTENT_TYPE, content_type);
         headers.insert("grpc-status", code.into());
         headers.insert("grpc-message", HeaderValue::from_static(self.message()));
+        // A negative pushback tells the caller not to try again.
+        let pushback = match self.decision.retry_after() {
+            Some(wait) => i32::try_from(wait.as_millis()).unwrap_or(i32::MAX),
+            None => -1,
+        };
+        headers.insert("grpc-retry-pushback-ms", pushback.into());
         response
     }
 }
 
-/// Writes the figures of the tightest rule, unless a layer further in has written tighter ones.
-pub(super) fn add_limit_headers(headers: &mut HeaderMap, decision: &Decision) {
-    let Some((rule, verdict)) = decision.tightest() else {
-        return;
-    };
-    if let Some(inner) = headers.get(REMAINING) {
-        let remaining = inner.to_str().ok().and_then(|text| text.parse().ok());
-        let inner_refused = headers.contains_key(RETRY_AFTER);
-        if inner_refused || remaining.is_some_and(|inner: u64| inner <= verdict.remaining) {
-            return;
-        }
-    }
-    headers.insert(LIMIT, rule.rate().limit().into());
-    headers.insert(REMAINING, verdict.remaining.into());
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    match verdict.reset_after {
-        Some(wait) => headers.insert(RESET, seconds_up(now + wait).into()),
-        None => headers.remove(RESET),
-    };
+/// Whether a gRPC server has answered that it has no such method.
+pub(super) fn is_unimplemented(headers: &HeaderMap) -> bool {
+    headers
+        .get("grpc-status")
+        .is_some_and(|code| code == GRPC_UNIMPLEMENTED)
 }
 
-fn seconds_up(duration: Duration) -> u64 {
+pub(super) fn advised_seconds(wait: Duration) -> u64 {
+    seconds_up(wait).max(1)
+}
+
+pub(super) fn seconds_up(duration: Duration) -> u64 {
     duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
 }

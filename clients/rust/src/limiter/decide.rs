@@ -1,187 +1,195 @@
-//! From the charges of one request to its decision.
+//! From the rules that one hit meets to its decision.
 
 use std::sync::PoisonError;
-use std::time::SystemTime;
 
-use futures_util::future::{join, join_all};
-use redis::{FromRedisValue, RedisError, RedisResult};
+use redis::{ErrorKind, FromRedisValue, RedisError, RedisResult};
+use rl_core::policy::MAX_RULES;
 
-use super::charge::{self, Answer, Charge};
 use super::decision::{Decision, Outcome, RuleDecision};
-use super::rules::MAX_RULES;
-use super::{Identity, Keys, Limiter, OnError, Rule};
-use crate::command::{Mode, Verdict};
-use crate::connection::is_outage;
+use super::request::Request;
+use super::settle::{Receipt, Unclaimed};
+use super::{Limiter, Store};
+use crate::OnError;
+use crate::command::{EachVerdict, HitMode};
+use crate::connection::{Routing, is_outage};
 
-impl Limiter {
-    pub(crate) fn charge(
-        &self,
-        identity: &Identity,
-        rule: &Rule,
-        route: Option<&str>,
-        now: SystemTime,
-    ) -> Charge {
-        let keys = Keys::on_route(&self.0.settings.prefix, identity, rule, route, now);
-        Charge {
-            rule: rule.clone(),
-            slot: self.0.connections.slot(&keys.key),
-            keys,
-            now,
-            position: 0,
-            turn: 0,
-            answer: None,
+/// How a hit is sent and judged.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    pub mode: HitMode<'static>,
+    /// Stands in for every rule's outage policy.
+    pub on_error: Option<OnError>,
+    pub routing: Routing,
+}
+
+impl Manner {
+    pub fn new(mode: HitMode<'static>) -> Self {
+        Self {
+            mode,
+            on_error: None,
+            routing: Routing::Direct,
         }
     }
+}
 
-    pub(crate) async fn hit_charges(&self, charges: Vec<Charge>) -> Decision {
-        let decision = self.decide(charges, Mode::Hit, |rule| self.policy(rule));
-        self.observed(decision.await)
-    }
+/// A decision in the making.
+struct Draft {
+    parts: Vec<RuleDecision>,
+    receipts: Vec<Receipt>,
+    manner: Manner,
+}
 
-    /// The refusal of a request that lacks the identity which `rule` needs.
-    #[cfg(feature = "tower")]
-    pub(crate) fn refuse_unidentified(&self, rule: &Rule) -> Decision {
-        let mut charge = self.charge(&Identity::id(""), rule, None, SystemTime::now());
-        let verdict = Verdict {
-            allowed: false,
-            remaining: 0,
-            retry_after: None,
-            reset_after: None,
+impl Limiter {
+    /// `parts` must have no two rules that share a count.
+    pub(crate) async fn hit_parts(&self, parts: Vec<RuleDecision>, routing: Routing) -> Decision {
+        let manner = Manner {
+            routing,
+            ..Manner::new(HitMode::Hit)
         };
-        charge.answer = Some(Answer {
-            verdict,
-            recorded: None,
-        });
-        self.observed(Decision::new(
-            false,
-            vec![RuleDecision::new(charge, Outcome::Denied)],
-        ))
+        let decision = if parts.iter().any(|part| part.rule().is_concurrent()) {
+            self.decide_unclaimed(parts, manner).await.claim()
+        } else {
+            self.decide(parts, manner).await
+        };
+        self.observed(decision)
     }
 
-    pub(super) fn policy(&self, rule: &Rule) -> OnError {
-        rule.spec.on_error.unwrap_or(self.0.settings.on_error)
-    }
-
-    pub(super) fn observed(&self, decision: Decision) -> Decision {
+    pub(crate) fn observed(&self, decision: Decision) -> Decision {
         if let Some(observe) = &self.0.settings.on_decision {
             observe(&decision);
         }
         decision
     }
 
-    pub(super) async fn decide(
+    /// Reads the reply even if the caller is cancelled, so that the hit can then be taken back.
+    pub(super) async fn decide_unclaimed(
         &self,
-        mut charges: Vec<Charge>,
-        mode: Mode,
-        policy: impl Fn(&Rule) -> OnError,
-    ) -> Decision {
-        put_in_turn(&mut charges);
-        let first_shadow = charges.partition_point(|charge| !charge.rule.is_shadow());
-        let (enforced, shadows) = charges.split_at_mut(first_shadow);
-
-        let enforcing = self.enforce(enforced, mode, policy);
-        let (allowed, asked) = if shadows.is_empty() {
-            enforcing.await
-        } else {
-            let watching = shadows.chunks_mut(1).map(|shadow| self.ask(shadow, mode));
-            Box::pin(join(enforcing, join_all(watching))).await.0
-        };
-
-        let parts = charges.into_iter().enumerate().map(|(sent, charge)| {
-            let outcome = match charge.answer {
-                Some(answer) if answer.verdict.allowed => Outcome::Allowed,
-                Some(_) => Outcome::Denied,
-                None if (asked..first_shadow).contains(&sent) => Outcome::Skipped,
-                None => Outcome::Degraded,
-            };
-            RuleDecision::new(charge, outcome)
+        parts: Vec<RuleDecision>,
+        manner: Manner,
+    ) -> Unclaimed {
+        let limiter = self.clone();
+        let deciding = Box::pin(async move {
+            let decision = limiter.decide(parts, manner).await;
+            Unclaimed::new(limiter, decision)
         });
-        let mut parts: Vec<_> = parts.collect();
-        parts.sort_by_key(|part| part.charge.position);
-        Decision::new(allowed, parts)
+        self.0.background.finish(deciding).await
     }
 
-    /// Sends one command for each slot, in order, until one refuses. Returns whether the hit is
-    /// allowed, and how many of the charges were asked about.
-    async fn enforce(
+    /// Sends one command or, on a cluster, one for each slot until one refuses.
+    pub(super) async fn decide(&self, parts: Vec<RuleDecision>, manner: Manner) -> Decision {
+        let receipts = Vec::new();
+        let mut draft = Draft {
+            parts,
+            receipts,
+            manner,
+        };
+        let mut allowed = true;
+        while allowed && let Some(members) = self.next_members(&draft.parts) {
+            let request = Request::new(&draft.parts, members);
+            if let Err((members, error)) = self
+                .ask(Store::Main(manner.routing), request, &mut draft)
+                .await
+            {
+                let has_learnt_of_slots = || !self.share_a_slot(&draft.parts, &members);
+                if error.code() == Some("CROSSSLOT") && has_learnt_of_slots() {
+                    continue;
+                }
+                self.log_rejection(&error);
+                Box::pin(self.stand_in(members, &mut draft)).await;
+            }
+            allowed = !draft.parts.iter().any(RuleDecision::refuses);
+        }
+        let decision = Decision::new(allowed, draft.parts, draft.receipts);
+        if !allowed {
+            Box::pin(self.take_back(&decision)).await;
+        }
+        decision
+    }
+
+    /// The first rule that has not been asked, and those that can go in its command.
+    fn next_members(&self, parts: &[RuleDecision]) -> Option<Vec<usize>> {
+        let mut left = (0..parts.len()).filter(|at| parts[*at].outcome == Outcome::Skipped);
+        let first = left.next()?;
+        let others = left.filter(|other| self.share_a_slot(parts, &[first, *other]));
+        Some([first].into_iter().chain(others).take(MAX_RULES).collect())
+    }
+
+    fn share_a_slot(&self, parts: &[RuleDecision], members: &[usize]) -> bool {
+        let key = |at: &usize| &*parts[*at].key;
+        self.0.connections.as_ref().is_none_or(|connections| {
+            (members.iter()).all(|at| connections.same_slot(key(&members[0]), key(at)))
+        })
+    }
+
+    /// Notes the store's answers in the draft. On a failure, hands the request's members back.
+    async fn ask(
         &self,
-        charges: &mut [Charge],
-        mode: Mode,
-        policy: impl Fn(&Rule) -> OnError,
-    ) -> (bool, usize) {
-        let mut asked = 0;
-        while asked < charges.len() {
-            let (earlier, rest) = charges.split_at_mut(asked);
-            let same_slot = rest.iter().take_while(|charge| charge.slot == rest[0].slot);
-            let size = same_slot.count().min(MAX_RULES);
-            let group = &mut rest[..size];
-            asked += size;
-            let allowed = match self.ask(group, mode).await {
-                Ok(allowed) => allowed,
-                Err(_) => group.iter().all(|c| policy(&c.rule) == OnError::Allow),
+        store: Store,
+        request: Request,
+        draft: &mut Draft,
+    ) -> Result<(), (Vec<usize>, RedisError)> {
+        let cmd = request.hit().each(draft.manner.mode).into();
+        let reply = self.send(store, request.key(), cmd).await;
+        let each = reply
+            .map_err(RedisError::from)
+            .and_then(|reply| read(reply, &request));
+        let each = match each {
+            Ok(each) => each,
+            Err(error) => return Err((request.members, error)),
+        };
+        for (at, answer) in request.members.iter().zip(each.rules) {
+            let part = &mut draft.parts[*at];
+            (part.answer, part.allowed) = (Some(answer), answer.verdict.allowed);
+            part.outcome = match store {
+                Store::Local => Outcome::Degraded,
+                Store::Main(_) if part.allowed => Outcome::Allowed,
+                Store::Main(_) => Outcome::Denied,
             };
-            if !allowed {
-                Box::pin(self.take_back(earlier)).await;
-                return (false, asked);
+        }
+        let receipt = each.receipt.map(|text| Receipt::new(store, request, text));
+        draft.receipts.extend(receipt);
+        Ok(())
+    }
+
+    /// Applies each rule's outage policy.
+    async fn stand_in(&self, mut members: Vec<usize>, draft: &mut Draft) {
+        members.retain(|at| {
+            let part = &mut draft.parts[*at];
+            let policy = draft.manner.on_error.or(part.rule().spec.on_error);
+            let policy = policy.unwrap_or(self.0.settings.on_error);
+            (part.outcome, part.allowed) = (Outcome::Degraded, policy != OnError::Deny);
+            policy == OnError::Local
+        });
+        if members.is_empty() || draft.parts.iter().any(RuleDecision::refuses) {
+            return;
+        }
+        let request = Request::new(&draft.parts, members);
+        if let Err((members, error)) = self.ask(Store::Local, request, draft).await {
+            // Nothing has counted the hit, so it must not pass.
+            self.log_rejection(&error);
+            for at in members {
+                draft.parts[at].allowed = false;
             }
         }
-        (true, asked)
-    }
-
-    async fn ask(&self, charges: &mut [Charge], mode: Mode) -> RedisResult<bool> {
-        let command = charge::command(charges, mode);
-        let reply = self.0.connections.send(charges[0].slot, command).await;
-        reply
-            .inspect_err(|error| self.log_rejection(error))
-            .and_then(|reply| charge::note_reply(charges, mode, reply))
-    }
-
-    async fn take_back(&self, charges: &mut [Charge]) {
-        let refunds = charges.iter_mut().map(|charge| async {
-            let Some(answer) = charge.answer else { return };
-            let Some(recorded) = answer.recorded else {
-                return;
-            };
-            let age = Some(recorded.elapsed());
-            let refunded = self.adjust(charge, Mode::Refund { age }).await;
-            charge.answer = Some(Answer {
-                verdict: refunded.unwrap_or(answer.verdict),
-                recorded: None,
-            });
-        });
-        join_all(refunds).await;
-    }
-
-    /// Refunds or forces the charge's cost.
-    pub(super) async fn adjust(&self, charge: &Charge, mode: Mode) -> RedisResult<Verdict> {
-        let command = charge.check().command(mode).into();
-        let reply = self.0.connections.send(charge.slot, command).await?;
-        Ok(Verdict::from_redis_value(reply)?)
     }
 
     /// Outages have their own log. Anything else is rare, unless a request keeps provoking it.
     fn log_rejection(&self, error: &RedisError) {
-        if is_outage(error) {
-            return;
+        if !is_outage(error) && self.may_log() {
+            tracing::error!(%error, "the store rejected a hit, so the outage policy decided it");
         }
+    }
+
+    pub(super) fn may_log(&self) -> bool {
         let budget = self.0.rejections.lock();
-        if budget.unwrap_or_else(PoisonError::into_inner).spend() {
-            let hint = match error.code() {
-                Some("MOVED" | "CROSSSLOT") => "; a cluster needs Limiter::open_cluster",
-                _ => "",
-            };
-            tracing::error!(%error, "Redis rejected a check, so the outage policy decided it{hint}");
-        }
+        budget.unwrap_or_else(PoisonError::into_inner).spend()
     }
 }
 
-/// Puts the shadow rules last, and brings each slot's charges together where the first of them is.
-fn put_in_turn(charges: &mut [Charge]) {
-    let group = |charge: &Charge| (charge.rule.is_shadow(), charge.slot);
-    for position in 0..charges.len() {
-        let own = group(&charges[position]);
-        let turn = charges.iter().take_while(|c| group(c) != own).count();
-        (charges[position].position, charges[position].turn) = (position, turn);
+fn read(reply: redis::Value, request: &Request) -> RedisResult<EachVerdict> {
+    let each = EachVerdict::from_redis_value(reply)?;
+    if each.rules.len() != request.members.len() {
+        return Err((ErrorKind::Parse, "expected a decision for each rule").into());
     }
-    charges.sort_by_key(|charge| (charge.rule.is_shadow(), charge.turn));
+    Ok(each)
 }

@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::charge::Charge;
-use super::rule::Rule;
-use crate::command::Verdict;
+use super::settle::Receipt;
+use crate::Rule;
+use crate::command::{RuleVerdict, Verdict};
 
 /// The wait advised when an outage is the only reason for a refusal.
 const OUTAGE_RETRY: Duration = Duration::from_secs(1);
@@ -24,14 +23,19 @@ pub struct Decision(Arc<Inner>);
 struct Inner {
     allowed: bool,
     rules: Vec<RuleDecision>,
+    receipts: Vec<Receipt>,
 }
 
 /// One rule's part in a [`Decision`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RuleDecision {
-    pub(crate) charge: Charge,
-    pub(crate) outcome: Outcome,
-    closed: AtomicBool,
+    pub(super) key: Arc<str>,
+    rule: Rule,
+    /// The layer's scope, for a rule that has none of its own.
+    route: Option<Arc<str>>,
+    pub(super) outcome: Outcome,
+    pub(super) allowed: bool,
+    pub(super) answer: Option<RuleVerdict>,
 }
 
 /// What one rule said, as a label for metrics.
@@ -48,8 +52,31 @@ pub enum Outcome {
 }
 
 impl Decision {
-    pub(crate) fn new(allowed: bool, rules: Vec<RuleDecision>) -> Self {
-        Self(Arc::new(Inner { allowed, rules }))
+    pub(super) fn new(allowed: bool, rules: Vec<RuleDecision>, receipts: Vec<Receipt>) -> Self {
+        Self(Arc::new(Inner {
+            allowed,
+            rules,
+            receipts,
+        }))
+    }
+
+    /// The refusal of a request that lacks the identity which `rule` needs.
+    #[cfg(feature = "tower")]
+    pub(crate) fn unidentified(rule: &Rule) -> Self {
+        let verdict = Verdict {
+            allowed: false,
+            remaining: 0,
+            retry_after: None,
+            reset_after: None,
+        };
+        let limit = rule.own_limit();
+        let part = RuleDecision {
+            outcome: Outcome::Denied,
+            allowed: false,
+            answer: Some(RuleVerdict { verdict, limit }),
+            ..RuleDecision::new(&"".into(), rule, None)
+        };
+        Self::new(false, vec![part], Vec::new())
     }
 
     /// Whether the caller may go ahead.
@@ -63,14 +90,14 @@ impl Decision {
             .any(|rule| rule.outcome == Outcome::Degraded)
     }
 
-    /// The limit of the tightest rule; `None` if Redis answered for no rule.
+    /// The limit of the tightest rule; `None` if no store judged any rule.
     pub fn limit(&self) -> Option<u64> {
-        self.tightest().map(|(rule, _)| rule.rate().limit())
+        self.tightest().map(|(_, answer)| answer.limit)
     }
 
-    /// What the tightest rule has left; `None` if Redis answered for no rule.
+    /// What the tightest rule has left; `None` if no store judged any rule.
     pub fn remaining(&self) -> Option<u64> {
-        self.tightest().map(|(_, verdict)| verdict.remaining)
+        self.tightest().map(|(_, answer)| answer.verdict.remaining)
     }
 
     /// The wait until the same hit is allowed: zero if it was, `None` if it never will be, and a
@@ -85,7 +112,7 @@ impl Decision {
 
     /// The wait until the tightest rule has nothing in use; `None` if that is unknown or never.
     pub fn reset_after(&self) -> Option<Duration> {
-        self.tightest()?.1.reset_after
+        self.tightest()?.1.verdict.reset_after
     }
 
     /// Each rule's part, in the order of the rules.
@@ -98,8 +125,21 @@ impl Decision {
         !self.allowed() && self.denial().is_none()
     }
 
+    pub(super) fn receipts(&self) -> &[Receipt] {
+        &self.0.receipts
+    }
+
+    /// The rule to name in a refusal.
+    #[cfg(feature = "tower")]
+    pub(crate) fn refusing_rule(&self) -> Option<&Rule> {
+        match self.denial() {
+            Some(_) => Some(self.tightest()?.0),
+            None => Some(self.rules().iter().find(|part| part.refuses())?.rule()),
+        }
+    }
+
     fn denial(&self) -> Option<Verdict> {
-        let (_, verdict) = self.tightest()?;
+        let verdict = self.tightest()?.1.verdict;
         (!verdict.allowed).then_some(verdict)
     }
 
@@ -107,26 +147,38 @@ impl Decision {
         self.rules().iter().filter(|part| !part.rule().is_shadow())
     }
 
-    pub(crate) fn tightest(&self) -> Option<(&Rule, Verdict)> {
+    pub(crate) fn tightest(&self) -> Option<(&Rule, RuleVerdict)> {
         let longest = |wait: Option<Duration>| Reverse(wait.unwrap_or(Duration::MAX));
         self.enforced()
-            .filter_map(|part| Some((part.rule(), part.verdict()?)))
-            .min_by_key(|(_, v)| (longest(v.retry_after), v.remaining, longest(v.reset_after)))
+            .filter_map(|part| Some((part.rule(), part.answer?)))
+            .min_by_key(|(_, RuleVerdict { verdict: v, .. })| {
+                let wait = longest(v.retry_after);
+                (v.allowed, wait, v.remaining, longest(v.reset_after))
+            })
     }
 }
 
 impl RuleDecision {
-    pub(crate) fn new(charge: Charge, outcome: Outcome) -> Self {
+    /// A rule that has yet to be asked.
+    pub(crate) fn new(key: &Arc<str>, rule: &Rule, route: Option<&Arc<str>>) -> Self {
         Self {
-            charge,
-            outcome,
-            closed: AtomicBool::new(false),
+            key: Arc::clone(key),
+            rule: rule.clone(),
+            route: route.cloned(),
+            outcome: Outcome::Skipped,
+            allowed: true,
+            answer: None,
         }
     }
 
     /// The rule. Its `Display` is a label for metrics.
     pub fn rule(&self) -> &Rule {
-        &self.charge.rule
+        &self.rule
+    }
+
+    /// The rule's own scope, or else the one that its layer gave it.
+    pub fn scope(&self) -> Option<&str> {
+        self.rule.get_scope().or(self.route.as_deref())
     }
 
     /// What the rule said.
@@ -134,14 +186,27 @@ impl RuleDecision {
         self.outcome
     }
 
-    /// The module's answer, if it gave one.
-    pub fn verdict(&self) -> Option<Verdict> {
-        Some(self.charge.answer?.verdict)
+    /// False if the rule had no room, or if its outage policy refused the hit.
+    pub fn allowed(&self) -> bool {
+        self.allowed
     }
 
-    /// True for the one caller who may refund or settle this charge.
-    pub(crate) fn close(&self) -> bool {
-        !self.closed.swap(true, Ordering::Relaxed)
+    /// The answer of Redis or, under [`OnError::Local`](crate::OnError::Local), of this process.
+    pub fn verdict(&self) -> Option<Verdict> {
+        Some(self.answer?.verdict)
+    }
+
+    /// The limit that the rule was judged by.
+    pub fn limit(&self) -> Option<u64> {
+        Some(self.answer?.limit)
+    }
+
+    pub(super) fn refuses(&self) -> bool {
+        !self.allowed && !self.rule.is_shadow()
+    }
+
+    pub(crate) fn counts_with(&self, other: &Self) -> bool {
+        self.key == other.key && self.scope() == other.scope() && self.rule.counts_with(&other.rule)
     }
 }
 

@@ -1,61 +1,44 @@
 //! The limiter: names the keys, sends the commands and applies the outage policy.
 
 mod builder;
-mod charge;
-#[cfg(feature = "tower")]
-mod claims;
 mod decide;
 mod decision;
-mod identity;
-mod keys;
-mod period;
-mod rate;
-mod rule;
-mod rules;
+mod memory;
+mod operators;
+mod request;
+mod settle;
+mod slot;
+mod wait;
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::future::join_all;
-use redis::IntoConnectionInfo;
+use redis::{Cmd, IntoConnectionInfo};
 
-pub use builder::LimiterBuilder;
-pub(crate) use charge::Charge;
-#[cfg(feature = "tower")]
-pub(crate) use claims::Claim;
+pub use builder::{IntoStore, LimiterBuilder};
 pub use decision::{Decision, Outcome, RuleDecision};
-pub use identity::Identity;
-pub use keys::Keys;
-pub(crate) use keys::route_name;
-pub use rate::Rate;
-pub use rule::{Algorithm, IntoRule, OnError, Rule};
-pub use rules::{Cost, Rules};
+pub use slot::Slot;
 
-use crate::Error;
-use crate::command::Mode;
-use crate::connection::{Connections, LogBudget};
+use crate::background::Background;
+use crate::command::HitMode;
+use crate::connection::{Connections, LogBudget, Reply, Routing};
+use crate::{Error, Identity, Rules};
+use decide::Manner;
+use memory::Memory;
 
-/// How often [`Limiter::wait`] tries during an outage.
-const OUTAGE_POLL: Duration = Duration::from_millis(250);
-/// A refund, a settlement or a reset can make room before the advertised wait is over.
-const LONGEST_POLL: Duration = Duration::from_secs(1);
-
-/// Decides on hits. Make one and clone it: the clones share one connection to each server, on a
-/// thread that ends with the last of them.
+/// Decides on hits. Make one and clone it: the clones share their connections, and a thread that
+/// ends with the last of them.
 ///
-/// ```no_run
+/// ```
 /// use redis_rl::{Limiter, Rules};
 ///
-/// # async fn example() -> Result<(), redis_rl::Error> {
-/// let limiter = Limiter::open("redis://localhost")?;
-/// let rules = Rules::new(["10/second", "1000/day"])?;
+/// # #[tokio::main] async fn main() -> Result<(), redis_rl::Error> {
+/// let limiter = Limiter::open("memory://")?; // or "redis://localhost"
+/// let rules: Rules = "10/second; 1000/day".parse()?;
 ///
 /// let decision = limiter.hit("user:42", &rules).await;
-/// if !decision.allowed() {
-///     println!("try again in {:?}", decision.retry_after());
-/// }
+/// assert!(decision.allowed());
+/// assert_eq!(decision.remaining(), Some(9));
 /// # Ok(())
 /// # }
 /// ```
@@ -64,16 +47,26 @@ pub struct Limiter(Arc<Shared>);
 
 struct Shared {
     settings: LimiterBuilder,
-    connections: Connections,
+    /// `None` for `memory://`.
+    connections: Option<Connections>,
+    memory: Memory,
     rejections: Mutex<LogBudget>,
-    #[cfg(feature = "tower")]
-    claims: claims::Claims,
+    background: Background,
+}
+
+/// Where a command goes.
+#[derive(Clone, Copy, Debug)]
+enum Store {
+    /// The one that the limiter was opened on.
+    Main(Routing),
+    /// This process's memory, which stands in during an outage.
+    Local,
 }
 
 impl Limiter {
     /// [`LimiterBuilder::open`] with the default settings.
-    pub fn open(server: impl IntoConnectionInfo) -> Result<Self, Error> {
-        Self::builder().open(server)
+    pub fn open(store: impl IntoStore) -> Result<Self, Error> {
+        Self::builder().open(store)
     }
 
     /// [`LimiterBuilder::open_cluster`] with the default settings.
@@ -84,127 +77,95 @@ impl Limiter {
         Self::builder().open_cluster(seeds)
     }
 
+    /// [`LimiterBuilder::open_sentinel`] with the default settings.
+    pub fn open_sentinel(
+        sentinels: impl IntoIterator<Item = impl IntoConnectionInfo>,
+        primary: impl IntoConnectionInfo,
+    ) -> Result<Self, Error> {
+        Self::builder().open_sentinel(sentinels, primary)
+    }
+
     /// Starts from the default settings.
     pub fn builder() -> LimiterBuilder {
         LimiterBuilder::new()
     }
 
     /// Charges every rule if all of them have room. If Redis doesn't answer, the outage policy does.
+    ///
+    /// A `concurrent` rule's slot is taken until [`release`](Self::release) or the end of its
+    /// lease. [`hold`](Self::hold) renews and releases it for you.
     pub async fn hit(&self, identity: impl Into<Identity>, rules: &Rules) -> Decision {
-        self.hit_charges(self.charges(&identity.into(), rules))
-            .await
+        self.hit_all([(identity, rules)]).await
+    }
+
+    /// One hit on several identities, each with its rules: all are charged or none.
+    pub async fn hit_all<'a>(
+        &self,
+        limits: impl IntoIterator<Item = (impl Into<Identity>, &'a Rules)>,
+    ) -> Decision {
+        self.hit_parts(self.parts(limits), Routing::Direct).await
     }
 
     /// What [`hit`](Self::hit) would decide. Charges nothing.
     pub async fn peek(&self, identity: impl Into<Identity>, rules: &Rules) -> Decision {
-        let charges = self.charges(&identity.into(), rules);
-        self.decide(charges, Mode::Peek, |rule| self.policy(rule))
-            .await
+        let parts = self.parts([(identity, rules)]);
+        self.decide(parts, Manner::new(HitMode::Peek)).await
     }
 
-    /// Gives back what the hit was charged, such as after a successful login.
-    ///
-    /// A rule is refunded or settled at most once, even if that fails. Rules that weren't charged
-    /// are left alone.
-    pub async fn refund(&self, decision: &Decision) -> Result<(), Error> {
-        self.settle(decision, 0).await
+    /// Charges the rules even past their limits, for work that is already done. Once begun, it
+    /// completes even if it is cancelled. A [`degraded`](Decision::degraded) one may not have
+    /// reached Redis.
+    pub async fn charge(&self, identity: impl Into<Identity>, rules: &Rules) -> Decision {
+        let (limiter, parts) = (self.clone(), self.parts([(identity, rules)]));
+        let forcing = async move { limiter.decide(parts, Manner::new(HitMode::Force)).await };
+        self.0.background.finish(forcing).await
     }
 
-    /// Corrects the hit's cost to the true one: refunds the excess, or charges the rest even past
-    /// the limit. It works once per rule, as [`refund`](Self::refund) does.
-    ///
-    /// ```no_run
-    /// # use redis_rl::{Limiter, Rule, Rules};
-    /// # async fn example(limiter: Limiter) -> Result<(), redis_rl::Error> {
-    /// let rules = Rules::new([Rule::new("60/minute")?, Rule::new("90000/minute")?.name("tokens")])?;
-    /// let decision = limiter.hit("team:7", &rules.with_cost([("tokens", 4000)])?).await;
-    /// if decision.allowed() {
-    ///     limiter.settle(&decision, [("tokens", 5210)]).await?;
-    /// }
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub async fn settle(&self, decision: &Decision, true_cost: impl Cost) -> Result<(), Error> {
-        let parts = decision.rules();
-        let costs = true_cost.per_rule(parts.iter().map(RuleDecision::rule))?;
-        let corrections = parts.iter().zip(costs).filter_map(|(part, cost)| {
-            let (cost, paid) = (cost?, part.rule().cost);
-            let recorded = part.charge.answer?.recorded.filter(|_| part.close())?;
-            // A refund goes to the window that was charged, and a further cost to the present one.
-            let (mut charge, mode) = match cost.cmp(&paid) {
-                Ordering::Equal => return None,
-                Ordering::Greater => (part.charge.renewed()?, Mode::Force),
-                Ordering::Less => {
-                    let age = Some(recorded.elapsed().min(Duration::from_millis(rate::MAX_MS)));
-                    (part.charge.clone(), Mode::Refund { age })
-                }
-            };
-            charge.rule = charge.rule.cost(cost.abs_diff(paid));
-            Some(async move { self.adjust(&charge, mode).await })
-        });
-        first_error(join_all(corrections).await)
+    /// The key that holds everything about the identity.
+    pub fn key(&self, identity: &Identity) -> String {
+        [&self.0.settings.prefix, "{", identity.as_str(), "}"].concat()
     }
 
-    /// Forgets the identity's use of the rules, and lifts their bans.
-    pub async fn reset(&self, identity: impl Into<Identity>, rules: &Rules) -> Result<(), Error> {
-        let charges = self.charges(&identity.into(), rules);
-        // One key to a command: a cluster refuses one with several while their slot moves.
-        let deletions = charges.into_iter().flat_map(|charge| {
-            let (slot, keys) = (charge.slot, charge.keys);
-            let names = [Some(keys.ban_key()), Some(keys.key), keys.previous_key];
-            let delete = move |key| {
-                self.0
-                    .connections
-                    .send(slot, redis::cmd("DEL").arg(key).take())
-            };
-            names.into_iter().flatten().map(delete)
-        });
-        first_error(join_all(deletions).await)
+    /// False while a server that decides hits is known to be down or to refuse them. It asks
+    /// nothing, but idle connections are pinged about once a second.
+    pub fn is_up(&self) -> bool {
+        self.0.connections.as_ref().is_none_or(Connections::is_up)
     }
 
-    /// Waits until a hit is allowed, and charges it: for workers that call a limited service.
-    ///
-    /// It waits through an outage whatever the policy. It fails with [`Error::TimedOut`] at the
-    /// `timeout`, and at once with [`Error::NeverFits`] if no wait would be long enough.
-    pub async fn wait(
+    fn parts<'a>(
         &self,
-        identity: impl Into<Identity>,
-        rules: &Rules,
-        timeout: Duration,
-    ) -> Result<Decision, Error> {
-        let (identity, start) = (identity.into(), Instant::now());
-        loop {
-            let charges = self.charges(&identity, rules);
-            let decision = self.decide(charges, Mode::Hit, |_| OnError::Deny).await;
-            let decision = self.observed(decision);
-            if decision.allowed() {
-                return Ok(decision);
+        limits: impl IntoIterator<Item = (impl Into<Identity>, &'a Rules)>,
+    ) -> Vec<RuleDecision> {
+        let mut parts = Vec::<RuleDecision>::new();
+        for (identity, rules) in limits {
+            let key = self.key(&identity.into()).into();
+            for rule in rules.iter() {
+                let part = RuleDecision::new(&key, rule, None);
+                if !parts.iter().any(|other| other.counts_with(&part)) {
+                    parts.push(part);
+                }
             }
-            let left = timeout.saturating_sub(start.elapsed());
-            let pause = if decision.refused_by_outage() {
-                OUTAGE_POLL
-            } else {
-                LONGEST_POLL.min(decision.retry_after().ok_or(Error::NeverFits)?)
-            };
-            if left.is_zero() {
-                return Err(Error::TimedOut);
-            }
-            // Jitter, so that workers who were told the same wait don't all return at once.
-            let jitter = pause.mul_f64(fastrand::f64() / 10.0);
-            tokio::time::sleep((pause + jitter).min(left)).await;
+        }
+        parts
+    }
+
+    async fn send(&self, store: Store, key: &[u8], cmd: Cmd) -> Reply {
+        match (store, &self.0.connections) {
+            (Store::Main(routing), Some(connections)) => connections.send(key, cmd, routing).await,
+            _ => self.0.memory.run(cmd),
         }
     }
 
-    fn charges(&self, identity: &Identity, rules: &Rules) -> Vec<Charge> {
-        let now = SystemTime::now();
-        let charge = |rule| self.charge(identity, rule, None, now);
-        rules.0.iter().map(charge).collect()
+    #[cfg(feature = "tower")]
+    pub(crate) fn now(&self) -> std::time::Duration {
+        self.0.memory.now()
     }
-}
 
-fn first_error<T>(results: Vec<redis::RedisResult<T>>) -> Result<(), Error> {
-    let error = results.into_iter().find_map(Result::err);
-    error.map_or(Ok(()), |error| Err(error.into()))
+    /// Whether the two are clones of one limiter, and so count in the same store.
+    #[cfg(feature = "tower")]
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl fmt::Debug for Limiter {

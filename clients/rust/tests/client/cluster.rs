@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use futures_util::future::join;
 use redis_rl::layer::Key;
-use redis_rl::{Algorithm, Limiter, OnError, Outcome, RateLimitLayer, Rules};
+use redis_rl::{Limiter, OnError, Outcome, RateLimitLayer, Rules, command};
 
-use crate::support::logs::lines_with;
 use crate::support::server::{Server, with_module};
 use crate::support::web::Site;
-use crate::support::{ALGORITHMS, admitted, eventually, only, patient, rule, until_limiting};
+use crate::support::{
+    ALGORITHMS, HOUR, admitted, eventually, only, patient, policy, rule, until_limiting,
+};
 
 const SLOTS: usize = 16_384;
 
@@ -89,16 +89,49 @@ async fn every_identity_goes_straight_to_its_node() {
         limiter.reset(id, &rules).await.unwrap();
     }
     for node in &cluster.nodes {
-        assert!(node.calls("rl.all") > 0 && node.keys().is_empty());
+        assert!(node.calls("rl.hit") > 0 && node.keys().is_empty());
         assert!(!node.query::<String>("INFO errorstats").contains("MOVED"));
     }
+}
 
-    let single = cluster.nodes[0].limiter();
-    assert!(single.hit(&ids[1], &rules).await.degraded());
-    assert_eq!(
-        lines_with(&[&cluster.nodes[1].address(), "open_cluster"]),
-        1
+#[tokio::test]
+async fn one_nodes_url_leads_to_the_whole_cluster() {
+    let cluster = Cluster::start(2, 3).await;
+    let primary_id: String = cluster.nodes[0].query("CLUSTER MYID");
+    cluster.nodes[2].run(&format!("CLUSTER REPLICATE {primary_id}"));
+    let (ids, rules) = (
+        [0, 1].map(|primary| cluster.id_on(primary)),
+        policy("3/hour"),
     );
+
+    let redirected = cluster.nodes[0].limiter();
+    assert_eq!(admitted(&redirected, &ids[1], &rules, 1).await, 1);
+    let told_of_slots = cluster.nodes[0].limiter();
+    let both = told_of_slots
+        .hit_all(ids.iter().map(|id| (id, &rules)))
+        .await;
+    assert_eq!((both.degraded(), both.remaining()), (false, Some(1)));
+
+    let through_a_replica = cluster.nodes[2].limiter();
+    let servers = through_a_replica.servers().await.unwrap();
+    let found = servers
+        .iter()
+        .map(|it| (it.address.clone(), it.is_primary, it.in_cluster));
+    let expected = cluster.nodes.iter().zip([true, true, false]);
+    let expected = expected.map(|(node, is_primary)| (node.address(), is_primary, true));
+    assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    for key in ["plain", "{}x", "a{b}{c}"] {
+        through_a_replica
+            .query(key, command::ban(key, HOUR))
+            .await
+            .unwrap();
+    }
+    assert!(
+        !cluster.nodes[2]
+            .query::<String>("INFO errorstats")
+            .contains("MOVED")
+    );
+    assert!(through_a_replica.is_up());
 }
 
 #[tokio::test]
@@ -133,8 +166,8 @@ async fn a_denial_in_one_slot_refunds_the_earlier_and_skips_the_later() {
             Outcome::Allowed
         ]
     );
-    assert_eq!(cluster.nodes[0].calls("rl.all"), 2);
-    assert_eq!(cluster.nodes[2].calls("rl.fixed"), 1);
+    assert_eq!(cluster.nodes[0].calls("rl.hit"), 3);
+    assert_eq!(cluster.nodes[2].calls("rl.hit"), 1);
 
     let assert_charged_once = async || {
         for (id, rate) in rules {
@@ -154,10 +187,7 @@ async fn a_slot_that_moves_keeps_its_counts() {
     let (slot, source, target) = (cluster.slot(&id), &cluster.nodes[0], &cluster.nodes[1]);
     let [source_id, target_id]: [String; 2] = [source, target].map(|n| n.query("CLUSTER MYID"));
     let log = only(rule("4/hour"));
-    // Its previous counter doesn't exist, so it gets TRYAGAIN for as long as the slot moves.
-    let slide = only(rule("2/year").algorithm(Algorithm::Slide));
     assert_eq!(admitted(&limiter, &id, &log, 1).await, 1);
-    assert_eq!(admitted(&limiter, &id, &slide, 1).await, 1);
 
     target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}"));
     source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}"));
@@ -166,20 +196,11 @@ async fn a_slot_that_moves_keeps_its_counts() {
         source.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 60000", target.port));
     }
     assert_eq!(admitted(&limiter, &id, &log, 1).await, 1);
-    assert_eq!(target.calls("rl.fixed"), 1);
+    assert_eq!(target.calls("rl.hit"), 1);
 
-    let finish = async {
-        let told = async || {
-            target
-                .query::<String>("INFO errorstats")
-                .contains("TRYAGAIN")
-        };
-        eventually("a hit is told to try again", told).await;
-        for node in [target, source] {
-            node.run(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"));
-        }
-    };
-    assert_eq!(join(admitted(&limiter, &id, &slide, 3), finish).await.0, 1);
+    for node in [target, source] {
+        node.run(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"));
+    }
     assert_eq!(admitted(&limiter, &id, &log, 3).await, 1);
 }
 
@@ -200,9 +221,11 @@ async fn one_nodes_outage_leaves_the_others_limiting_and_its_replica_takes_over(
 
     cluster.nodes[0].stop();
     assert!(limiter.hit(&lost, &rules).await.refused_by_outage());
+    eventually("the loss is known", async || !limiter.is_up()).await;
     assert_eq!(admitted(&limiter, &safe, &rules, 5).await, 3);
 
     cluster.nodes[2].run("CLUSTER FAILOVER TAKEOVER");
     until_limiting(&limiter, &lost).await;
     assert_eq!(admitted(&limiter, &lost, &rules, 5).await, 2);
+    assert!(limiter.is_up());
 }

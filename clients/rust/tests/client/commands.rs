@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use redis::Client;
-use redis_rl::command::{self, All, Bucket, DeniedKey, Fixed, Mode, Quota, Slide, Verdict};
+use redis_rl::command::{
+    self, All, Bucket, DeniedKey, Fixed, Hit, HitMode, Mode, Quota, Slide, Verdict,
+};
 
 use crate::support::server::Server;
 
@@ -20,6 +22,70 @@ fn verdict(allowed: bool, remaining: u64, retry_ms: u64, reset_ms: u64) -> Verdi
         retry_after: Some(Duration::from_millis(retry_ms)),
         reset_after: Some(Duration::from_millis(reset_ms)),
     }
+}
+
+#[test]
+fn a_policy_is_hit_settled_and_queued_for() {
+    let server = Server::start();
+    let con = &mut server.connection();
+    let hit = |ms| Hit::new(b"\xff", "2/minute; tokens=100/minute").at(at(ms));
+    let first = hit(0)
+        .cost_of("tokens", 90)
+        .each(HitMode::Hit)
+        .query(con)
+        .unwrap();
+    let rows: Vec<_> = first
+        .rules
+        .iter()
+        .map(|row| (row.verdict, row.limit))
+        .collect();
+    assert_eq!(
+        rows,
+        [
+            (verdict(true, 1, 0, 60_000), 2),
+            (verdict(true, 10, 0, 60_000), 100)
+        ]
+    );
+
+    let settle = HitMode::Settle(first.receipt.as_deref().unwrap());
+    hit(1)
+        .cost_of("tokens", 5)
+        .command(settle)
+        .query(con)
+        .unwrap();
+    let peek = hit(2).cost(0).each(HitMode::Peek).query(con).unwrap();
+    assert_eq!((peek.receipt, peek.rules[1].verdict.remaining), (None, 95));
+
+    hit(1000).command(HitMode::Force).query(con).unwrap();
+    let turn = hit(2000)
+        .command(HitMode::Wait(MINUTE))
+        .query(con)
+        .unwrap()
+        .verdict;
+    assert_eq!(
+        (turn.allowed, turn.retry_after),
+        (true, Some(Duration::from_secs(58)))
+    );
+}
+
+#[test]
+fn several_keys_are_hit_together() {
+    let server = Server::start();
+    let con = &mut server.connection();
+    let both = Hit::new("a", "9/hour").and("b", "1/hour");
+    assert!(
+        both.command(HitMode::Hit)
+            .query(con)
+            .unwrap()
+            .verdict
+            .allowed
+    );
+    let again = both.cost(1).each(HitMode::Hit).query(con).unwrap();
+    let rows = again
+        .rules
+        .iter()
+        .map(|row| (row.verdict.allowed, row.verdict.remaining));
+    assert_eq!(rows.collect::<Vec<_>>(), [(true, 8), (false, 0)]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use redis_rl::layer::Peer;
-use redis_rl::{OnError, RateLimitLayer};
+use redis_rl::layer::{Peer, Route};
+use redis_rl::{Identity, OnError, RateLimitLayer};
 use tonic::Code;
 use tonic::transport::Endpoint;
 use tonic::transport::server::TcpIncoming;
@@ -45,9 +45,14 @@ async fn grpc_callers_get_a_grpc_status() {
             .unwrap(),
         "0"
     );
+    let usage = server
+        .limiter()
+        .usage(Identity::ip("127.0.0.1"))
+        .await
+        .unwrap();
     assert_eq!(
-        server.keys(),
-        ["rl:{ip:127.0.0.1}:log:3600000:route=POST/grpc.health.v1.Health/Check"]
+        usage.rules[0].rule,
+        "1/hour on POST/grpc.health.v1.Health/Check"
     );
     let refused = check().await.unwrap_err();
     assert_eq!(
@@ -55,6 +60,9 @@ async fn grpc_callers_get_a_grpc_status() {
         (Code::ResourceExhausted, "Too many requests")
     );
     assert!(refused.metadata().contains_key("retry-after"));
+    let pushback = refused.metadata().get("grpc-retry-pushback-ms").unwrap();
+    let pushback: u32 = pushback.to_str().unwrap().parse().unwrap();
+    assert!((3_500_000..=3_600_000).contains(&pushback));
 
     server.stop();
     assert_eq!(check().await.unwrap_err().code(), Code::Unavailable);
@@ -82,6 +90,20 @@ async fn one_tonic_service_has_a_quota_for_each_call_whatever_the_method() {
     ];
     assert_eq!(site.statuses(calls).await, [200, 429, 200]);
 
+    let invented = ["A", "B", "C"].map(|call| format!("POST /grpc.health.v1.Health/{call}"));
+    let statuses = site.statuses(invented.each_ref().map(String::as_str)).await;
+    assert_eq!(
+        statuses,
+        [200, 429, 429],
+        "calls that don't exist share one quota"
+    );
+    let usage = server
+        .limiter()
+        .usage(Identity::ip("127.0.0.1"))
+        .await
+        .unwrap();
+    assert_eq!(usage.rules.len(), 3, "{usage:?}");
+
     let preflight = [
         ("origin", "null"),
         ("access-control-request-method", "POST"),
@@ -91,9 +113,13 @@ async fn one_tonic_service_has_a_quota_for_each_call_whatever_the_method() {
 }
 
 #[tokio::test]
-async fn hyper_names_the_peer_itself() {
+async fn hyper_names_the_peer_and_the_route_itself() {
     let server = Server::start();
-    let layer = RateLimitLayer::new(server.limiter(), ["1/hour"]).unwrap();
+    let layer = RateLimitLayer::builder(server.limiter())
+        .rule("1/hour")
+        .per_route()
+        .build()
+        .unwrap();
     let (listener, site) = listen();
     tokio::spawn(async move {
         loop {
@@ -101,6 +127,9 @@ async fn hyper_names_the_peer_itself() {
             let service = ServiceBuilder::new()
                 .map_request(move |mut request: Request<Incoming>| {
                     request.extensions_mut().insert(Peer::from(peer));
+                    if request.uri().path().starts_with("/users/") {
+                        request.extensions_mut().insert(Route("/users/{id}".into()));
+                    }
                     request
                 })
                 .layer(layer.clone())
@@ -113,6 +142,10 @@ async fn hyper_names_the_peer_itself() {
             );
         }
     });
-    assert_eq!(site.statuses(["GET /"; 2]).await, [200, 429]);
-    assert_eq!(server.keys(), ["rl:{ip:127.0.0.1}:log:3600000"]);
+    assert_eq!(
+        site.statuses(["GET /a", "PUT /b", "GET /users/1", "GET /users/2"])
+            .await,
+        [200, 429, 200, 429]
+    );
+    assert_eq!(server.keys(), ["rl:{ip:127.0.0.1}"]);
 }

@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 
-use axum::routing::get;
+use axum::routing::{any, get};
 use axum::{Extension, Router};
 use futures_util::future::join_all;
-use redis_rl::layer::{Key, LayerBuilder, Missing, Peer};
+use redis_rl::layer::{Key, LayerBuilder, Missing, Peer, normal_path};
 use redis_rl::{Identity, RateLimitLayer};
 
 use crate::support::logs::lines_with;
 use crate::support::server::Server;
 use crate::support::web::{Site, any_route, listen, read, send};
-use crate::support::{only, rule};
+use crate::support::{only, remaining, rule};
 
 const FORWARDED: &str = "x-forwarded-for";
 
@@ -192,16 +192,23 @@ async fn users_secrets_and_paths_have_their_own_keys() {
             .layer(layer.build().unwrap())
             .layer(Extension(42_u32)),
     );
-    assert_eq!(site.statuses(["GET /a", "GET /%61?x=1"]).await, [200, 429]);
+    assert_eq!(
+        site.statuses([
+            "GET /a",
+            "GET /%61?x=1",
+            "GET //a/",
+            "GET /b/../a",
+            "GET /%2e/a"
+        ])
+        .await,
+        [200, 429, 429, 429, 429]
+    );
     let identities = [
         "path:/a",
         "secret:#ba7816bf8f01cfea414140de5dae2223",
         "user:42",
     ];
-    assert_eq!(
-        server.keys(),
-        identities.map(|id| format!("rl:{{{id}}}:log:3600000"))
-    );
+    assert_eq!(server.keys(), identities.map(|id| format!("rl:{{{id}}}")));
 }
 
 #[tokio::test]
@@ -246,80 +253,89 @@ async fn nested_routes_are_limited_by_their_whole_template() {
 #[tokio::test]
 async fn invented_methods_share_one_quota() {
     let server = Server::start();
-    let site = Site::behind(layer(&server).rule("1/hour").per_route());
+    let per_route = layer(&server).rule("1/hour").per_route().build().unwrap();
+    let site = Site::serve(
+        Router::new()
+            .route("/", any(async || "ok"))
+            .layer(per_route),
+    );
     assert_eq!(
         site.statuses(["FOO /", "BAR /", "PUT /", "HEAD /"]).await,
         [200, 429, 200, 200]
     );
     for method in ["FOO", " head "] {
         let counted = only(rule("1/hour").route(method, "/"));
-        let peek = server
-            .limiter()
-            .peek(Identity::ip("127.0.0.1"), &counted)
-            .await;
-        assert_eq!(peek.remaining(), Some(0), "{method}");
+        let left = remaining(&server.limiter(), Identity::ip("127.0.0.1"), &counted).await;
+        assert_eq!(left, [0], "{method}");
     }
 }
 
 #[tokio::test]
-async fn a_long_path_makes_no_long_key() {
+async fn requests_that_match_no_route_share_one_quota() {
     let server = Server::start();
-    let site = Site::behind(layer(&server).rule("1/hour").per_route());
-    let line = format!("GET /{}", "x".repeat(10_000));
-    assert_eq!(
-        site.statuses([&line, &line, "GET /x"]).await,
-        [200, 429, 200]
-    );
-    assert!(server.keys().iter().all(|key| key.len() < 100));
-}
-
-#[tokio::test]
-async fn nested_layers_with_one_window_keep_separate_counts() {
-    let server = Server::start();
-    let of = |rate| layer(&server).rule(rate).build().unwrap();
-    let strict = get(async || "ok").layer(of("2/hour"));
+    let per_route = layer(&server).rule("2/hour").per_route().build().unwrap();
     let site = Site::serve(
-        any_route()
-            .route("/strict", strict)
-            .layer(of("5/hour"))
-            .layer(of("9/hour")),
+        Router::new()
+            .route("/a b", get(async || "ok"))
+            .layer(per_route),
     );
-    assert_eq!(site.status("GET /", &[]).await, 200);
-    for expected in [(200, ("2", "1")), (200, ("2", "0")), (429, ("2", "0"))] {
-        let reply = site.request("GET /strict", &[]).await;
-        assert_eq!(
-            (reply.status, reply.limit_and_remaining().unwrap()),
-            expected
-        );
-    }
+    let long = format!("GET /{}", "x".repeat(10_000));
     assert_eq!(
-        site.request("GET /", &[]).await.limit_and_remaining(),
-        Some(("5", "0"))
+        site.statuses([&long, "PUT /b", "GET /c"]).await,
+        [404, 404, 429]
+    );
+    let usage = server
+        .limiter()
+        .usage(Identity::ip("127.0.0.1"))
+        .await
+        .unwrap();
+    let rules: Vec<_> = usage.rules.iter().map(|it| &it.rule).collect();
+    assert_eq!(rules, ["2/hour on unmatched"]);
+}
+
+#[tokio::test]
+async fn one_token_is_one_identity_however_its_scheme_is_spelt() {
+    let server = Server::start();
+    let site = Site::behind(layer(&server).rule_by(Key::header("Authorization"), "1/hour"));
+    let values = ["Bearer t", "bearer t", "Bearer  t", "Bearer T"];
+    assert_eq!(
+        site.statuses_with("authorization", values).await,
+        [200, 429, 429, 200]
     );
 }
 
-#[test]
-fn layers_with_two_limits_on_one_key_fail_at_start_up() {
+#[tokio::test]
+async fn methods_a_test_and_a_keys_condition_choose_what_is_limited() {
     let server = Server::start();
-    let limiter = server.limiter();
-    let layer = || RateLimitLayer::builder(limiter.clone());
-    let search = layer().rule("100/minute").build().unwrap();
-    let error = layer().rule("5/60s").build().unwrap_err().to_string();
-    assert!(
-        error.contains("5/minute would share a key with 100/minute"),
-        "{error}"
-    );
+    let closed = || layer(&server).rule("0/hour");
+    let by_method = Site::behind(closed().methods([" get ", "Post"]));
+    let requests = ["GET /", "HEAD /", "POST /", "PUT /"];
+    assert_eq!(by_method.statuses(requests).await, [429, 429, 429, 200]);
+    let by_test = Site::behind(closed().skip(|request| request.uri.query().is_some()));
+    assert_eq!(by_test.statuses(["GET /?a", "GET /"]).await, [200, 429]);
 
-    let _apart = [
-        layer().rule("100/minute"),
-        layer().rule("5/hour"),
-        layer().rule(rule("5/minute").name("login")),
-        layer().rule("5/minute").per_route(),
-        layer().rule_by(Key::path(), "5/minute"),
-    ]
-    .map(|layer| layer.build().unwrap());
-    drop((search, _apart));
-    layer().rule("5/minute").build().unwrap();
+    let at_login = Key::ip().when(|request| normal_path(request.uri.path()) == b"/login");
+    let site = Site::behind(layer(&server).rule("3/hour").rule_by(at_login, "1/hour"));
+    let requests = ["GET /login", "GET //%6cogin/", "GET /", "GET /", "GET /"];
+    assert_eq!(site.statuses(requests).await, [200, 429, 200, 200, 429]);
+}
+
+#[tokio::test]
+async fn only_failures_count_when_successes_are_refunded() {
+    let server = Server::start();
+    let failures = layer(&server)
+        .rule("2/hour")
+        .refund_if(|status| status.is_success());
+    let site = Site::serve(
+        Router::new()
+            .route("/", get(async || "ok"))
+            .layer(failures.build().unwrap()),
+    );
+    let requests = ["GET /", "GET /x", "GET /", "GET /", "GET /x", "GET /"];
+    assert_eq!(
+        site.statuses(requests).await,
+        [200, 404, 200, 200, 404, 429]
+    );
 }
 
 #[tokio::test]
@@ -352,8 +368,13 @@ fn bad_settings_name_their_cause() {
     let valid = || layer(&server).rule("1/hour");
     let faults = [
         (layer(&server), "no rules"),
-        (valid().rule("1/fortnight"), "bad rate \"1/fortnight\""),
-        (valid().rule("2/hour"), "would share a key"),
+        (valid().rule("1/fortnight"), "1/fortnight"),
+        (valid().rule("2/hour; 2/60m"), "2/60m"),
+        (valid().rule(rule("1/s").burst(0)), "burst"),
+        (valid().methods(["GET POST"]), "bad method"),
+        (valid().methods([""; 0]), "methods is empty"),
+        (valid().group(""), "group"),
+        (valid().address_header("Real IP"), "bad address_header"),
         (
             valid().rule_by(Key::header("API Key"), "1/s"),
             "bad header name",

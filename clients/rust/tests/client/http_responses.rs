@@ -67,7 +67,7 @@ async fn responses_carry_the_tightest_rule_and_a_refusal_its_wait() {
     let body: Value = serde_json::from_str(&refused.body).unwrap();
     assert_eq!(
         body,
-        json!({"detail": "Too many requests", "retry_after": wait})
+        json!({"detail": "Too many requests", "retry_after": wait, "rule": "2/hour"})
     );
 }
 
@@ -94,7 +94,7 @@ async fn a_request_that_can_never_fit_is_advised_no_wait() {
         .request("GET /", &[])
         .await;
     assert_eq!((reply.status, reply.header("retry-after")), (429, None));
-    assert!(reply.body.ends_with(r#""retry_after":null}"#));
+    assert!(reply.body.ends_with(r#""retry_after":null,"rule":"0/s"}"#));
 }
 
 #[tokio::test]

@@ -3,10 +3,17 @@
 mod cluster;
 mod commands;
 mod frameworks;
+mod http_nesting;
 mod http_policies;
 mod http_responses;
 mod limiter;
+mod memory;
+mod operators;
 mod other_processes;
 mod outage;
+mod rules;
+mod sentinel;
+mod slots;
 mod support;
 mod vectors;
+mod waiting;

@@ -73,27 +73,6 @@ async fn python_and_rust_draw_on_one_quota() {
     }
 }
 
-#[tokio::test]
-async fn the_node_example_draws_on_the_same_quota() {
-    let server = Server::start();
-    let (limiter, rules) = (server.limiter(), only(rule("5/hour")));
-    for identity in ["user:42", "a}b"] {
-        let run = || {
-            let script = in_repository("clients/node-example/main.mjs");
-            spawn(
-                Command::new("node")
-                    .arg(script)
-                    .args([&server.url(), identity]),
-            )
-            .1()
-        };
-        assert_eq!(admitted(&limiter, identity, &rules, 2).await, 2);
-        assert_eq!(run(), "allowed, 2 left");
-        assert_eq!(admitted(&limiter, identity, &rules, 3).await, 2);
-        assert!(run().starts_with("denied, retry in 3"));
-    }
-}
-
 /// The examples keep the default deadline, which a busy machine can miss: so a wrong result counts
 /// only if it persists.
 async fn assert_in_some_run<T: Debug + PartialEq>(expected: T, run: impl AsyncFn(&Server) -> T) {
@@ -113,7 +92,7 @@ async fn the_axum_example_counts_failed_logins() {
     let (right, wrong) = ("POST /login open sesame", "POST /login guess");
     let expected = (
         [401, 200, 200, 401, 401, 429, 429],
-        [200, 200, 200, 429],
+        [200, 200, 200, 200, 200, 429],
         200,
     );
     assert_in_some_run(expected, async |server| {
@@ -121,7 +100,7 @@ async fn the_axum_example_counts_failed_logins() {
         (
             site.statuses([wrong, right, right, wrong, wrong, wrong, right])
                 .await,
-            site.statuses(["GET /"; 4]).await,
+            site.statuses(["GET /"; 6]).await,
             site.status("GET /health", &[]).await,
         )
     })
@@ -130,12 +109,12 @@ async fn the_axum_example_counts_failed_logins() {
 
 #[tokio::test]
 async fn the_benchmark_server_does_the_check_of_its_mode() {
-    for (mode, slides, scripts) in [("bare", 0, 0), ("layer", 1, 0), ("script", 0, 1)] {
+    for (mode, hits, scripts) in [("bare", 0, 0), ("layer", 1, 0), ("script", 0, 1)] {
         let headers = (mode != "bare").then_some(("1000000000", "999999999"));
-        assert_in_some_run((200, true, [slides, scripts]), async |server| {
+        assert_in_some_run((200, true, [hits, scripts]), async |server| {
             let (_process, site) = example("bench_server", &[mode, "0", &server.url()]);
             let reply = site.request("GET /", &[]).await;
-            let calls = ["rl.slide", "evalsha"].map(|command| server.calls(command));
+            let calls = ["rl.hit", "evalsha"].map(|command| server.calls(command));
             (reply.status, reply.limit_and_remaining() == headers, calls)
         })
         .await;

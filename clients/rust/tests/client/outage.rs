@@ -4,24 +4,33 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use futures_util::poll;
-use redis_rl::{Error, Limiter, OnError, RateLimitLayer, Rules};
+use redis_rl::{Error, Limiter, OnError, RateLimitLayer, Rule, Rules};
 
 use crate::support::logs::lines_with;
 use crate::support::relay::Relay;
 use crate::support::server::{Server, with_module};
 use crate::support::web::Site;
-use crate::support::{PATIENCE, admitted, eventually, only, patient, rule, until_limiting};
+use crate::support::{
+    PATIENCE, admitted, eventually, only, patient, policy, remaining, rule, until_limiting,
+};
 
 const DEADLINE: Duration = Duration::from_secs(2);
 const DOWN: &str = "rate limiting is down";
 const RESUMED: &str = "rate limiting has resumed";
 
-/// Both policies hold through the layer, and a rule's own overrides the limiter's.
+/// Each policy holds through the layer, and a rule's own overrides the limiter's.
 async fn assert_policies_apply(limiter: &Limiter) {
-    let layer = || RateLimitLayer::builder(limiter.clone()).rule("1/hour");
-    let allowing = Site::behind(layer());
-    let denying = Site::behind(layer().rule(rule("1/day").on_error(OnError::Deny)));
-    for _ in 0..3 {
+    let group = fastrand::u64(..).to_string();
+    let layer = |rule: Rule| {
+        RateLimitLayer::builder(limiter.clone())
+            .group(&group)
+            .rule(rule)
+    };
+    let unchecked = || rule("1/hour").on_error(OnError::Allow);
+    let allowing = Site::behind(layer(unchecked()));
+    let denying = Site::behind(layer(rule("2/hour")).rule(rule("1/day").on_error(OnError::Deny)));
+    let local = Site::behind(layer(unchecked()).rule("2/hour"));
+    for expected in [(200, "1"), (200, "0"), (429, "0")] {
         let allowed = allowing.request("GET /", &[]).await;
         assert_eq!((allowed.status, allowed.limit_and_remaining()), (200, None));
         let denied = denying.request("GET /", &[]).await;
@@ -29,9 +38,14 @@ async fn assert_policies_apply(limiter: &Limiter) {
             (denied.status, denied.header("retry-after")),
             (503, Some("1"))
         );
+        let limited = local.request("GET /", &[]).await;
+        assert_eq!(
+            (limited.status, limited.limit_and_remaining().unwrap().1),
+            expected
+        );
     }
-    let decision = limiter.hit("a", &only(rule("1/week"))).await;
-    assert!(decision.allowed() && decision.degraded());
+    let decision = limiter.hit(&group, &only(rule("1/week"))).await;
+    assert!(decision.allowed() && decision.degraded() && !limiter.is_up());
 }
 
 async fn assert_resumes(limiter: &Limiter, server: &Server) {
@@ -41,6 +55,7 @@ async fn assert_resumes(limiter: &Limiter, server: &Server) {
         2
     );
     assert_eq!(lines_with(&[&server.address(), RESUMED]), 1);
+    assert!(limiter.is_up());
 }
 
 #[tokio::test]
@@ -175,6 +190,90 @@ async fn waiting_goes_on_through_an_outage() {
 }
 
 #[tokio::test]
+async fn a_settlement_that_never_arrived_can_be_tried_again() {
+    let options = with_module(&["--appendonly", "yes", "--appendfsync", "always"]);
+    let mut server = Server::with_options(&options);
+    let (limiter, rules) = (server.limiter(), policy("100/hour"));
+    let decision = limiter.hit("a", &rules).await;
+    server.stop();
+    eventually("a ping finds the server gone", async || !limiter.is_up()).await;
+    assert!(matches!(
+        limiter.settle(&decision, 30).await,
+        Err(Error::Redis(_))
+    ));
+
+    server.restart(&options);
+    eventually("it is back without a hit", async || limiter.is_up()).await;
+    for _ in 0..2 {
+        limiter.settle(&decision, 30).await.unwrap();
+    }
+    assert_eq!(remaining(&limiter, "a", &rules).await, [70]);
+}
+
+#[tokio::test]
+async fn a_settlement_that_may_have_arrived_is_not_sent_again() {
+    let server = Server::start();
+    let relay = Relay::to(&server);
+    let (limiter, rules) = (patient().open(relay.url()).unwrap(), policy("100/hour"));
+    let decision = limiter.hit("a", &rules).await;
+    relay.lose_next_reply();
+    assert!(limiter.settle(&decision, 30).await.is_err());
+    limiter.settle(&decision, 30).await.unwrap();
+    assert_eq!(remaining(&limiter, "a", &rules).await, [70]);
+}
+
+#[tokio::test]
+async fn a_hit_that_this_process_counted_is_refunded_and_released_here() {
+    let mut server = Server::start();
+    server.stop();
+    let (limiter, rules) = (server.limiter(), policy("1/hour; 1 concurrent"));
+    let first = limiter.hit("a", &rules).await;
+    let second = limiter.hit("a", &rules).await;
+    assert!(first.allowed() && !second.allowed() && second.degraded());
+    assert!(!second.refused_by_outage());
+    limiter.refund(&first).await.unwrap();
+    assert!(limiter.hit("a", &rules).await.allowed());
+}
+
+#[tokio::test]
+async fn a_stall_ends_on_the_old_connection_when_no_other_can_be_opened() {
+    let server = Server::start();
+    let limiter = Limiter::builder()
+        .deadline(DEADLINE)
+        .open(server.url())
+        .unwrap();
+    until_limiting(&limiter, "a").await;
+    let admin = &mut server.connection();
+    let mut run = |words: &[&str]| {
+        redis::Cmd::new()
+            .arg(words)
+            .query::<redis::Value>(admin)
+            .unwrap()
+    };
+    run(&["CONFIG", "SET", "maxclients", "2"]);
+
+    server.freeze();
+    assert!(limiter.hit("a", &policy("9/hour")).await.degraded());
+    server.resume();
+    until_limiting(&limiter, "a").await;
+    let clients: String = redis::from_redis_value(run(&["CLIENT", "LIST"])).unwrap();
+    let own = clients
+        .lines()
+        .find(|line| line.contains("cmd=rl.hit"))
+        .unwrap();
+    assert!(!own.contains("age=0 ") && !own.contains("age=1 "), "{own}");
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_kept_alive() {
+    let server = Server::start();
+    let limiter = server.limiter();
+    until_limiting(&limiter, "a").await;
+    let pings = server.calls("ping");
+    eventually("it pings", async || server.calls("ping") >= pings + 2).await;
+}
+
+#[tokio::test]
 async fn a_hit_whose_reply_is_lost_is_not_sent_again() {
     let server = Server::start();
     let relay = Relay::to(&server);
@@ -198,7 +297,7 @@ async fn a_name_that_moves_to_a_new_primary_is_followed() {
     old.run(&format!("REPLICAOF 127.0.0.1 {}", new.port));
     relay.lead_to(&new);
     until_limiting(&limiter, "a").await;
-    assert_eq!(new.calls("rl.fixed"), 1);
+    assert_eq!(new.calls("rl.hit"), 1);
 }
 
 #[tokio::test]

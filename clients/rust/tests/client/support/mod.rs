@@ -6,10 +6,12 @@ pub mod web;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use redis_rl::{Algorithm, Limiter, LimiterBuilder, Rule, Rules};
+use redis_rl::{Algorithm, Identity, Limiter, LimiterBuilder, Rule, Rules};
 
 /// Longer than any wait on a busy machine, so that only a fault runs into it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub const ALGORITHMS: [Algorithm; 4] = [
     Algorithm::Log,
@@ -35,6 +37,32 @@ pub fn rule(rate: &str) -> Rule {
 
 pub fn only(rule: Rule) -> Rules {
     Rules::new([rule]).unwrap()
+}
+
+pub fn policy(text: &str) -> Rules {
+    text.parse().unwrap()
+}
+
+/// Runs the same test on Redis and on `memory://`.
+pub async fn on_each_store(test: impl AsyncFn(Limiter)) {
+    let server = server::Server::start();
+    for url in [&server.url(), "memory://"] {
+        println!("on {url}");
+        test(patient().open(url).unwrap()).await;
+    }
+}
+
+/// What each rule has left.
+pub async fn remaining(
+    limiter: &Limiter,
+    identity: impl Into<Identity>,
+    rules: &Rules,
+) -> Vec<u64> {
+    let decision = limiter.peek(identity, rules).await;
+    let parts = decision.rules().iter();
+    parts
+        .map(|part| part.verdict().unwrap().remaining)
+        .collect()
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -46,7 +46,7 @@ impl Relay {
         self.target_port.store(server.port, SeqCst);
     }
 
-    /// Closes the connection in place of passing on the next reply.
+    /// Closes the connection in place of passing on the next reply, other than to a ping.
     pub fn lose_next_reply(&self) {
         self.lose_reply.store(true, SeqCst);
     }
@@ -64,7 +64,8 @@ impl Relay {
             let mut buffer = [0; 4096];
             loop {
                 let length = from_server.read(&mut buffer).await?;
-                if length == 0 || self.lose_reply.swap(false, SeqCst) {
+                let is_pong = buffer[..length] == *b"+PONG\r\n";
+                if length == 0 || (!is_pong && self.lose_reply.swap(false, SeqCst)) {
                     return to_client.shutdown().await;
                 }
                 to_client.write_all(&buffer[..length]).await?;

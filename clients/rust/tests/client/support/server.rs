@@ -52,6 +52,16 @@ impl Server {
     }
 
     pub fn with_options(options: &[String]) -> Self {
+        Self::with_file("", options)
+    }
+
+    /// A Sentinel that watches `primary` under the name `Main`.
+    pub fn sentinel(primary: &Self) -> Self {
+        let file = format!("sentinel monitor Main 127.0.0.1 {} 1", primary.port);
+        Self::with_file(&file, &["--sentinel".into()])
+    }
+
+    fn with_file(configuration: &str, options: &[String]) -> Self {
         logs::capture();
         let mut server = Self {
             port: 0,
@@ -59,6 +69,7 @@ impl Server {
             directory: TempDir::new().unwrap(),
         };
         for _ in 0..20 {
+            fs::write(server.directory.path().join("conf"), configuration).unwrap();
             server.port = next_port();
             let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
             if is_free(server.port) && is_free(server.port + 10_000) && server.launch(options) {
@@ -71,6 +82,7 @@ impl Server {
     fn launch(&mut self, options: &[String]) -> bool {
         fs::write(self.directory.path().join("log"), "").unwrap();
         let child = Command::new(env::var_os("RL_SERVER").unwrap_or("redis-server".into()))
+            .arg(self.directory.path().join("conf"))
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string()])
             .args(["--save", "", "--dir"])
             .arg(self.directory.path())
@@ -80,7 +92,8 @@ impl Server {
             .spawn();
         let mut process = Process(child.expect("redis-server, or the one in RL_SERVER"));
         let start = Instant::now();
-        while !self.log().contains("Ready to accept connections") {
+        let ready = ["Ready to accept connections", "+monitor"];
+        while !ready.iter().any(|line| self.log().contains(line)) {
             if process.0.try_wait().unwrap().is_some() {
                 return false;
             }
@@ -151,7 +164,7 @@ impl Server {
         keys
     }
 
-    /// How often the server has run a command, such as `rl.all`.
+    /// How often the server has run a command, such as `rl.hit`.
     pub fn calls(&self, command: &str) -> u64 {
         let stats: String = self.query("INFO commandstats");
         let stats = stats.to_lowercase();

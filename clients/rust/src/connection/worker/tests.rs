@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::time::{Instant, sleep_until};
 
 use super::*;
+use crate::connection::dial::untimed;
 
 const DEADLINE: Duration = Duration::from_millis(250);
 
@@ -38,9 +39,10 @@ async fn burst(hits: usize, per_command: Duration, latency: Duration) -> (usize,
     let connecting = MultiplexedConnection::new_with_config(&settings, near, config);
     let (connection, driver) = connecting.await.unwrap();
     tokio::spawn(driver);
-    let health = Health::new("simulated".into());
-    let node = Node::spawn(&Handle::current(), health, async |mut worker| {
-        if let Ending::Down(error) = worker.serve(connection, DEADLINE).await {
+    let dialer = Dialer::following(tokio::sync::watch::channel(None).1, DEADLINE);
+    let health = Health::unlogged().into();
+    let node = Queue::spawn(&Handle::current(), &health, async move |mut worker| {
+        if let Ending::Silent(error) = worker.serve(&connection, &dialer).await {
             worker.refuse_until(error, std::future::pending()).await
         }
     });

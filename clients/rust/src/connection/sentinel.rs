@@ -1,0 +1,111 @@
+//! Follows the primary that Sentinel names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{ConnectionInfo, ErrorKind, FromRedisValue, RedisResult};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::bad_setting;
+use super::batch::Routing;
+use super::dial::{Dialer, Whereabouts};
+use super::health::Health;
+use super::node::Node;
+use super::topology::Address;
+
+const POLL: Duration = Duration::from_millis(500);
+/// The time that a Sentinel has to itself before the next is asked too. Keeping to one avoids going
+/// back and forth while they disagree, and a silent one delays the first hit by no more than this.
+const HEAD_START: Duration = Duration::from_millis(50);
+
+/// The host of `primary` is the name that the Sentinels know it by.
+pub(super) fn follow(
+    runtime: &Handle,
+    sentinels: Vec<ConnectionInfo>,
+    primary: ConnectionInfo,
+    deadline: Duration,
+) -> RedisResult<Node> {
+    if sentinels.is_empty() {
+        return Err(bad_setting("at least one Sentinel's URL is needed"));
+    }
+    let name = Address::of(&primary)
+        .ok_or_else(|| bad_setting("the primary's URL must have its name in Sentinel as the host"))?
+        .host;
+    let start = |sentinel| {
+        let dialer = Dialer::fixed(sentinel, deadline)?;
+        Ok(Node::new(runtime, dialer, Health::unlogged()))
+    };
+    let sentinels = sentinels.into_iter().map(start);
+    let sentinels = sentinels.collect::<RedisResult<_>>()?;
+    let (announce, whereabouts) = watch::channel(None);
+    let dialer = Dialer::following(whereabouts, deadline);
+    let node = Node::new(runtime, dialer, Health::logged(name.clone()));
+    let watcher = Watcher {
+        sentinels,
+        name,
+        primary,
+        health: Arc::clone(node.health()),
+    };
+    runtime.spawn(watcher.run(announce));
+    Ok(node)
+}
+
+struct Watcher {
+    /// The one that answered last comes first.
+    sentinels: Vec<Node>,
+    name: String,
+    primary: ConnectionInfo,
+    health: Arc<Health>,
+}
+
+impl Watcher {
+    async fn run(mut self, announce: watch::Sender<Whereabouts>) {
+        let mut known = None;
+        loop {
+            match self.ask_any().await {
+                Ok(address) if known.as_ref() != Some(&address) => {
+                    announce.send_replace(Some(Ok(address.with_settings_of(&self.primary))));
+                    known = Some(address);
+                }
+                Err(error) if known.is_none() => drop(announce.send_replace(Some(Err(error)))),
+                // While no Sentinel answers, the last primary is the best guess.
+                _ => {}
+            }
+            sleep(POLL).await;
+            if !self.health.is_up() {
+                // A Sentinel that is cut off from the others goes on naming the old primary.
+                self.sentinels.rotate_left(1);
+            }
+        }
+    }
+
+    async fn ask_any(&mut self) -> RedisResult<Address> {
+        let questions = self.sentinels.iter().enumerate().map(|(index, sentinel)| {
+            let (name, head_start) = (&self.name, HEAD_START * index as u32);
+            Box::pin(async move {
+                sleep(head_start).await;
+                Ok::<_, redis::RedisError>((index, ask(sentinel, name).await?))
+            })
+        });
+        let ((index, address), _) = futures_util::future::select_ok(questions).await?;
+        self.sentinels.rotate_left(index);
+        Ok(address)
+    }
+}
+
+async fn ask(sentinel: &Node, name: &str) -> RedisResult<Address> {
+    let question = ("GET-MASTER-ADDR-BY-NAME", name);
+    let cmd = redis::cmd("SENTINEL").arg(question).take();
+    let reply = sentinel.send(cmd, Routing::Direct).await?;
+    let unknown = || {
+        (
+            ErrorKind::Client,
+            "Sentinel knows no such primary",
+            name.into(),
+        )
+    };
+    let (host, port) = Option::from_redis_value(reply)?.ok_or_else(unknown)?;
+    Ok(Address { host, port })
+}

@@ -1,0 +1,274 @@
+//! The task behind one connection: batches commands, notices silence and reconnects.
+//!
+//! It rests on `MultiplexedConnection`, which never resends or reconnects by itself.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, RedisError};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+use tokio::time::sleep;
+
+use super::batch::{Batch, Failure, Job, Reply, Routing};
+use super::dial::{Dialer, ping};
+use super::health::Health;
+use super::silence::{self, silence};
+
+#[cfg(test)]
+mod tests;
+
+/// Small enough that a working server answers a batch well within any deadline.
+const BATCH_SIZE: usize = 256;
+/// More than one hides the round trip; few make the batches large, and so cheap.
+const BATCHES_IN_FLIGHT: usize = 2;
+/// A backlog doesn't wait its turn, or a long round trip would cap the rate of hits. The connection
+/// takes 50 without waiting.
+const FULL_BATCHES_IN_FLIGHT: usize = 32;
+/// The silent steps that one job waits through in all. A server that is never quite silent for a
+/// deadline may still fall ever further behind; one that works through a burst is not silent at all.
+const LONGEST_WAIT: u64 = 4 * silence::STEPS as u64;
+/// The age at which a connection that gets outage errors is replaced. After a failover the same
+/// name may lead to a server that isn't READONLY.
+const RENEW_AFTER: Duration = Duration::from_secs(1);
+/// A connection that was idle for this long is pinged, so that it is never idle for twice as long.
+/// Redis may close one after a second, and a process out of descriptors can't open another.
+pub(super) const IDLE: Duration = Duration::from_millis(400);
+
+/// The callers' end of a [`Worker`], which ends when this is dropped.
+pub(super) struct Queue {
+    jobs: mpsc::UnboundedSender<Job>,
+    silent_steps: Arc<AtomicU64>,
+    task: AbortHandle,
+    told_of_panic: Once,
+}
+
+impl Queue {
+    pub fn spawn<F>(runtime: &Handle, health: &Arc<Health>, work: impl FnOnce(Worker) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let silent_steps = Arc::default();
+        let worker = Worker {
+            queue,
+            silent_steps: Arc::clone(&silent_steps),
+            unsent: None,
+            health: Arc::clone(health),
+        };
+        Self {
+            jobs,
+            silent_steps,
+            task: runtime.spawn(work(worker)).abort_handle(),
+            told_of_panic: Once::new(),
+        }
+    }
+
+    pub async fn send(&self, cmd: Cmd, routing: Routing) -> Reply {
+        let (reply, replied) = oneshot::channel();
+        _ = self.jobs.send(Job {
+            cmd,
+            routing,
+            reply,
+            since: self.silent_steps.load(Relaxed),
+        });
+        replied.await.unwrap_or_else(|_| {
+            // Only a panic ends the task, such as that of a TLS library which was not set up.
+            let cause = "rate limiting is down for good: its connection has panicked";
+            self.told_of_panic.call_once(|| tracing::error!("{cause}"));
+            Err(Failure::in_doubt(io::Error::other(cause).into()))
+        })
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Why a worker stopped using its connection.
+pub(super) enum Ending {
+    /// The server may well answer on a new one, so commands wait for that.
+    Replace,
+    /// Commands are refused until the server answers again.
+    Silent(RedisError),
+}
+
+pub(super) struct Worker {
+    queue: mpsc::UnboundedReceiver<Job>,
+    /// The steps of a deadline that have ever passed without a reply that was due.
+    silent_steps: Arc<AtomicU64>,
+    /// A batch that found its connection closed, and so was never written.
+    unsent: Option<Batch>,
+    health: Arc<Health>,
+}
+
+impl Worker {
+    pub async fn run(mut self, mut dialer: Dialer) {
+        let mut connection = self.connect(&mut dialer).await;
+        loop {
+            self.health.connected();
+            connection = match self.serve(&connection, &dialer).await {
+                Ending::Replace => {
+                    // First, so that a process out of descriptors has one for the new connection.
+                    drop(connection);
+                    self.connect(&mut dialer).await
+                }
+                Ending::Silent(error) => {
+                    let answered = first_to_answer(connection, &mut dialer);
+                    self.outage_until(error, answered).await
+                }
+            };
+        }
+    }
+
+    /// Keeps commands waiting for one deadline at most, but lets a slower attempt finish.
+    async fn connect(&mut self, dialer: &mut Dialer) -> MultiplexedConnection {
+        let outcome = {
+            let silence = silence(dialer.deadline);
+            let mut attempt = pin!(dialer.dial());
+            tokio::select! {
+                biased;
+                outcome = &mut attempt => outcome,
+                error = silence => self.outage_until(error, attempt).await,
+            }
+        };
+        match outcome {
+            Ok(connection) => connection,
+            Err(error) => self.outage_until(error, dialer.dial_until_answered()).await,
+        }
+    }
+
+    async fn outage_until<T>(&mut self, error: RedisError, work: impl Future<Output = T>) -> T {
+        self.health.disconnected(&error);
+        self.refuse_until(error, work).await
+    }
+
+    /// Fails every command at once, without sending it, until `work` is done.
+    pub async fn refuse_until<T>(&mut self, error: RedisError, work: impl Future<Output = T>) -> T {
+        if let Some(batch) = self.unsent.take() {
+            batch.fail(|cmd| Failure::before_running(error.clone(), cmd.clone()));
+        }
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut work => return done,
+                Some(job) = self.queue.recv() => {
+                    _ = job.reply.send(Err(Failure::before_running(error.clone(), job.cmd)));
+                }
+            }
+        }
+    }
+
+    pub async fn serve(&mut self, connection: &MultiplexedConnection, dialer: &Dialer) -> Ending {
+        let (opened, deadline) = (Instant::now(), dialer.deadline);
+        let mut in_flight = VecDeque::with_capacity(BATCHES_IN_FLIGHT);
+        if let Some(batch) = self.unsent.take() {
+            in_flight.push_back((batch.send(connection), batch));
+        }
+        let mut jobs = Vec::new();
+        let mut step = pin!(silence::step(deadline));
+        let mut steps_since_reply = 0;
+        let mut tick = pin!(sleep(IDLE));
+        let mut was_idle = true;
+        let mut retiring = false;
+        let error = loop {
+            if retiring && in_flight.is_empty() {
+                return Ending::Replace;
+            }
+            let waiting = !in_flight.is_empty();
+            let room = match self.queue.len() {
+                ..BATCH_SIZE => BATCHES_IN_FLIGHT,
+                _ => FULL_BATCHES_IN_FLIGHT,
+            };
+            let has_room = !retiring && in_flight.len() < room;
+            let batch = tokio::select! {
+                biased;
+                replies = async { (&mut in_flight[0].0).await }, if waiting => {
+                    let replies = match replies {
+                        Ok(replies) => replies,
+                        Err(error) => break error,
+                    };
+                    let (_, batch) = in_flight.pop_front().expect("it has just replied");
+                    retiring |= batch.deliver(replies, &self.health)
+                        && opened.elapsed() >= RENEW_AFTER;
+                    step.set(silence::step(deadline));
+                    steps_since_reply = 0;
+                    None
+                }
+                () = &mut step, if waiting => {
+                    step.set(silence::step(deadline));
+                    steps_since_reply += 1;
+                    let now = self.silent_steps.fetch_add(1, Relaxed) + 1;
+                    if steps_since_reply == silence::STEPS {
+                        break silence::no_reply(deadline);
+                    }
+                    if now - in_flight[0].1.since >= LONGEST_WAIT {
+                        break silence::timed_out("the server is too slow to keep up".into());
+                    }
+                    None
+                }
+                () = &mut tick => {
+                    tick.set(sleep(IDLE));
+                    retiring |= dialer.has_moved();
+                    let must_ping = std::mem::replace(&mut was_idle, true) && !waiting && !retiring;
+                    must_ping.then(|| Batch::ping(self.silent_steps.load(Relaxed)))
+                }
+                1.. = self.queue.recv_many(&mut jobs, BATCH_SIZE), if has_room => {
+                    Batch::new(jobs.drain(..))
+                }
+            };
+            let Some(batch) = batch else { continue };
+            was_idle = false;
+            let mut replies = batch.send(connection);
+            // The connection's task shares this thread, so it can't have written anything during
+            // this poll: an end so soon means that it was closed before.
+            if (&mut replies).now_or_never().is_some() {
+                self.unsent = Some(batch);
+                retiring = true;
+            } else {
+                in_flight.push_back((replies, batch));
+            }
+        };
+        let had_callers = in_flight.iter().any(|(_, batch)| batch.has_callers());
+        if had_callers || error.is_timeout() {
+            self.health.disconnected(&error);
+        }
+        for (_, batch) in in_flight {
+            batch.fail(|_| Failure::in_doubt(error.clone()));
+        }
+        if error.is_timeout() {
+            Ending::Silent(error)
+        } else {
+            Ending::Replace
+        }
+    }
+}
+
+/// After a stall the old connection answers first, and it needs no descriptor and no room under
+/// `maxclients`. A new one wins if the old one leads nowhere any more.
+async fn first_to_answer(
+    mut old: MultiplexedConnection,
+    dialer: &mut Dialer,
+) -> MultiplexedConnection {
+    // A dial takes note of a new address, so the old connection must be judged by a copy.
+    let before = dialer.clone();
+    let revived = async move { ping(&mut old).await.ok().map(|()| old) };
+    tokio::select! {
+        biased;
+        Some(old) = revived => {
+            *dialer = before;
+            old
+        }
+        new = dialer.dial_until_answered() => new,
+    }
+}

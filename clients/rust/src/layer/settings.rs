@@ -1,0 +1,124 @@
+//! Which rules a request meets.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{Method, StatusCode};
+
+use super::address::{Addresses, Networks};
+use super::headers::Headers;
+use super::key::{Identified, Key, Test};
+use super::nesting::Outer;
+use super::request;
+use super::response::Respond;
+use crate::connection::Routing;
+use crate::{Decision, Identity, Limiter, RuleDecision, Rules};
+
+pub(super) type Choose =
+    Box<dyn Fn(&Parts, Identity) -> BoxFuture<'static, Option<(Identity, Rules)>> + Send + Sync>;
+pub(super) type StatusTest = Box<dyn Fn(StatusCode) -> bool + Send + Sync>;
+
+/// The scope of those of a layer's rules that have none of their own.
+pub(super) enum Scope {
+    None,
+    Route,
+    Group(Arc<str>),
+}
+
+/// A layer's settings, checked.
+pub(super) struct Settings {
+    pub limiter: Limiter,
+    pub rules: Vec<(Key, Rules)>,
+    pub choosers: Vec<Choose>,
+    pub addresses: Addresses,
+    pub allowed: Networks,
+    pub exempt_paths: Vec<String>,
+    pub methods: Option<Vec<Method>>,
+    pub skip: Option<Test>,
+    pub refund_if: Option<StatusTest>,
+    pub scope: Scope,
+    pub headers: Headers,
+    pub respond: Option<Respond>,
+}
+
+impl Settings {
+    /// `None` if no rule applies.
+    pub async fn decide(&self, request: &Parts) -> Option<Decision> {
+        let scope = || match &self.scope {
+            Scope::None => None,
+            Scope::Route => Some(request::route(request).into()),
+            Scope::Group(name) => Some(Arc::clone(name)),
+        };
+        self.decide_in(scope(), request).await
+    }
+
+    pub async fn decide_in(&self, scope: Option<Arc<str>>, request: &Parts) -> Option<Decision> {
+        if self.leaves_alone(request) {
+            return None;
+        }
+        let peer = request::peer(request);
+        let client = self.addresses.client(peer, &request.headers);
+        if client.is_some_and(|client| self.allowed.contains(client)) {
+            return None;
+        }
+        let address = self.addresses.group(client);
+        let outer = request.extensions.get::<Outer>();
+        let mut parts = Vec::<RuleDecision>::new();
+        let mut add = |identity: &Identity, rules: &Rules| {
+            let key = self.limiter.key(identity).into();
+            for rule in rules.iter() {
+                let part = RuleDecision::new(&key, rule, scope.as_ref());
+                let is_charged = outer.is_some_and(|it| it.has_charged(&self.limiter, &part));
+                if !is_charged && !parts.iter().any(|other| other.counts_with(&part)) {
+                    parts.push(part);
+                }
+            }
+        };
+        for (key, rules) in &self.rules {
+            match key.identify(request, &address) {
+                Identified::As(identity) => add(&identity, rules),
+                Identified::Skip => {}
+                Identified::Deny => {
+                    if let Some(rule) = rules.iter().find(|rule| !rule.is_shadow()) {
+                        return Some(self.limiter.observed(Decision::unidentified(rule)));
+                    }
+                }
+            }
+        }
+        for choose in &self.choosers {
+            let address = Identity::new("ip", address.as_bytes());
+            if let Some((identity, rules)) = choose(request, address).await {
+                add(&identity, &rules);
+            }
+        }
+        if parts.is_empty() {
+            return None;
+        }
+        Some(self.limiter.hit_parts(parts, Routing::Lane).await)
+    }
+
+    fn leaves_alone(&self, request: &Parts) -> bool {
+        self.is_exempt(request)
+            || (self.methods.as_ref()).is_some_and(|methods| !methods.contains(&request.method))
+            || self.skip.as_ref().is_some_and(|skip| skip(request))
+    }
+
+    fn is_exempt(&self, request: &Parts) -> bool {
+        self.exempt_paths.iter().any(|exempt| {
+            let path = request::path(request);
+            match exempt.strip_suffix('*') {
+                // A service that resolves `/static/../login` must not serve it uncounted.
+                Some(start) => {
+                    let climbs = || {
+                        request::decoded_path(request)
+                            .windows(2)
+                            .any(|w| w == b"..")
+                    };
+                    path.starts_with(start) && !climbs()
+                }
+                None => path == exempt,
+            }
+        })
+    }
+}

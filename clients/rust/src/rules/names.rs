@@ -1,0 +1,40 @@
+//! Turns any text into a name or a scope that a policy can hold, as every client does.
+
+use rl_core::policy::{MAX_NAME, MAX_SCOPE};
+
+use crate::identity::push_digest;
+
+const DIGEST_BYTES: usize = 8;
+
+pub(crate) fn name(text: &str) -> String {
+    fitted(text, MAX_NAME)
+}
+
+pub(crate) fn scope(text: &str) -> String {
+    fitted(text, MAX_SCOPE)
+}
+
+/// Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
+pub(crate) fn route(method: &str, template: &str) -> String {
+    let method = match method {
+        "HEAD" => "GET",
+        "GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "CONNECT" | "TRACE" => method,
+        _ => "OTHER",
+    };
+    scope(&[method, template].concat())
+}
+
+fn fitted(text: &str, longest: usize) -> String {
+    let is_reserved = |c: char| c.is_whitespace() || ";,=".contains(c);
+    if text.len() <= longest && !text.contains(is_reserved) {
+        return text.into();
+    }
+    let readable = |byte: u8| match char::from(byte) {
+        c if c.is_ascii_graphic() && !is_reserved(c) => c,
+        _ => '_',
+    };
+    let room = longest - "#".len() - 2 * DIGEST_BYTES;
+    let mut fitted: String = text.bytes().take(room).map(readable).collect();
+    push_digest(&mut fitted, text.as_bytes(), DIGEST_BYTES);
+    fitted
+}

@@ -1,0 +1,87 @@
+//! Several layers on one request.
+
+use axum::Router;
+use axum::routing::get;
+use redis_rl::layer::{Key, Missing};
+use redis_rl::{Identity, RateLimitLayer};
+
+use crate::support::server::Server;
+use crate::support::web::{Site, any_route};
+use crate::support::{on_each_store, policy, remaining};
+
+#[tokio::test]
+async fn a_request_that_any_layer_refuses_is_charged_by_none() {
+    on_each_store(async |limiter| {
+        let of = |text| RateLimitLayer::new(limiter.clone(), [text]).unwrap();
+        let by_key = RateLimitLayer::builder(limiter.clone())
+            .rule_by(Key::header("x-api-key").missing(Missing::Deny), "9/hour");
+        let app = any_route()
+            .route("/strict", get(async || "ok").layer(of("1/hour")))
+            .route("/keyed", get(async || "ok").layer(by_key.build().unwrap()));
+        let site = Site::serve(app.layer(of("5/month")).layer(of("9/hour")));
+
+        for status in [200, 429, 429, 429, 429] {
+            let reply = site.request("GET /strict", &[]).await;
+            assert_eq!(
+                (reply.status, reply.limit_and_remaining()),
+                (status, Some(("1", "0")))
+            );
+        }
+        assert_eq!(site.status("GET /keyed", &[]).await, 429);
+        let outer = policy("5/month; 9/hour");
+        assert_eq!(
+            remaining(&limiter, Identity::ip("127.0.0.1"), &outer).await,
+            [4, 8]
+        );
+        assert_eq!(
+            site.request("GET /", &[]).await.limit_and_remaining(),
+            Some(("5", "3"))
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_refusing_rule_is_shown_even_if_another_has_less_left() {
+    let server = Server::start();
+    let of = |text| RateLimitLayer::new(server.limiter(), [text]).unwrap();
+    let site = Site::serve(
+        any_route()
+            .layer(of("100/hour cost 101"))
+            .layer(of("1/hour")),
+    );
+    for _ in 0..2 {
+        let reply = site.request("GET /", &[]).await;
+        assert_eq!(
+            (reply.status, reply.limit_and_remaining()),
+            (429, Some(("100", "100")))
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_a_request_meets_twice_is_charged_once() {
+    on_each_store(async |limiter| {
+        let twice = RateLimitLayer::builder(limiter.clone())
+            .rule("3/hour")
+            .rule("3 per 60m; 9/day");
+        let twice = twice.build().unwrap();
+        let site = Site::serve(any_route().layer(twice.clone()).layer(twice));
+        assert_eq!(site.statuses(["GET /"; 4]).await, [200, 200, 200, 429]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_group_of_routes_has_one_quota_of_its_own() {
+    let server = Server::start();
+    let limiter = server.limiter();
+    let layer = || RateLimitLayer::builder(limiter.clone()).rule("3/hour");
+    let search = get(async || "ok").layer(layer().group("full text").build().unwrap());
+    let app = Router::new()
+        .route("/a", search.clone())
+        .route("/b", search);
+    let site = Site::serve(app.route("/", get(async || "ok").layer(layer().build().unwrap())));
+    let requests = ["GET /a", "GET /b", "GET /a", "GET /b", "GET /"];
+    assert_eq!(site.statuses(requests).await, [200, 200, 200, 429, 200]);
+}
