@@ -86,6 +86,20 @@ ZSET_SCRIPT = Contender(
 SLIDE = Contender("RL.SLIDE", "rl", "RL.SLIDE " + _SLIDE, essential=False)
 FIXED = Contender("RL.FIXED", "rl", "RL.FIXED {key} {log_window}", essential=False)
 BUCKET = Contender("RL.BUCKET", "rl", "RL.BUCKET {key} {window} LIMIT {limit}", 0)
+FIXED_LIMIT = Contender("RL.FIXED with LIMIT", "rl", FIXED.template + " LIMIT {limit}", 0)
+ALL_THREE = Contender(
+    "RL.ALL, three rules",
+    "rl",
+    "RL.ALL {key}:b BUCKET {window} LIMIT {limit} AND {key}:f FIXED {log_window} LIMIT {limit}"
+    " AND {key}:q QUOTA {window} LIMIT {limit}",
+    verdict=0,
+)
+# The rules have names, so that they keep their counts when a section lowers the limit.
+_LOG = "f={limit}/{log_window}s"
+_THREE = f"b={{limit}}/{{window}}s bucket; {_LOG}; q={{limit}}/month quota".replace(" ", "<space>")
+HIT_ONE = Contender("RL.HIT, one rule", "rl", "RL.HIT {key} " + _LOG, 0)
+HIT_THREE = Contender("RL.HIT, three rules", "rl", "RL.HIT {key} " + _THREE, 0)
+HIT_EACH = Contender("RL.HIT, three with EACH", "rl", HIT_THREE.template + " EACH", 0)
 
 _ALL = [
     INCR,
@@ -111,7 +125,7 @@ _ALL = [
         essential=False,
     ),
     FIXED,
-    Contender("RL.FIXED with LIMIT", "rl", FIXED.template + " LIMIT {limit}", 0),
+    FIXED_LIMIT,
     ZSET_SCRIPT,
     Contender(
         "limits: moving window",
@@ -122,13 +136,10 @@ _ALL = [
         script=RedisStorage.SCRIPT_ACQUIRE_MOVING_WINDOW.decode(),
         essential=False,
     ),
-    Contender(
-        "RL.ALL, three rules",
-        "rl",
-        "RL.ALL {key}:b BUCKET {window} LIMIT {limit} AND {key}:f FIXED {log_window} LIMIT {limit}"
-        " AND {key}:q QUOTA {window} LIMIT {limit}",
-        verdict=0,
-    ),
+    ALL_THREE,
+    HIT_ONE,
+    HIT_THREE,
+    HIT_EACH,
 ]
 
 

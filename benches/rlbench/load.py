@@ -48,6 +48,7 @@ class Load:
 
     `<client>` in the command becomes one of `clients` numbers from `first_client` on, each once per
     pass. `<now>` becomes a time in seconds, which starts at `start_ms` and gains `step_ms` a hit.
+    `<space>` is a space inside an argument.
     """
 
     clients: int = 10_000

@@ -36,6 +36,7 @@ def per_client(run: Run) -> str:
             new = _bytes_per_client(server, contender, load, 1)
             contender.fill_previous_window(server, load)
             regular = _bytes_per_client(server, contender, load, LIVE_HITS)
+            run.samples["bytes per client", contender.name].append(regular)
             rows.append([contender.name, f"{new:,.0f}", f"{regular:,.0f}"])
     return table(["command", "bytes after one hit", f"bytes at {LIVE_HITS} hits a window"], rows)
 

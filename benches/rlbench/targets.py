@@ -6,7 +6,7 @@ from operator import ge, le
 from statistics import median
 from typing import Literal
 
-from .contenders import BUCKET, FIXED, INCR, INCREX, SLIDE, SLIDE_SCRIPT, ZSET_SCRIPT, Contender
+from .contenders import ALL_THREE, FIXED_LIMIT, HIT_EACH, HIT_ONE, HIT_THREE, BUCKET, FIXED, INCR, INCREX, SLIDE, SLIDE_SCRIPT, ZSET_SCRIPT, Contender
 from .run import Run
 from .tables import table, with_spread
 from .web import BARE, LAYER, MIDDLEWARE, REDIS_SDK, SCRIPT
@@ -43,7 +43,12 @@ def targets(run: Run) -> str:
 
     small, large, million = "100 per minute", "10,000 per hour", "1,000,000"
     share = "share of sorted set"
+    memory = ratio("bytes per client", HIT_THREE.name, ALL_THREE.name)
     everything = [
+        _Target("RL.HIT: one rule against RL.FIXED", cpu(HIT_ONE, FIXED_LIMIT), "≤", 1.15, 1),
+        _Target("RL.HIT: three rules against RL.ALL", cpu(HIT_THREE, ALL_THREE), "≤", 0.55, 0.35),
+        _Target("the same with EACH", cpu(HIT_EACH, ALL_THREE), "≤", 0.65, 0.45),
+        _Target("their memory against RL.ALL", memory, "≤", 0.8, 0.5),
         _Target("RL.SLIDE: times as fast as its script", cpu(SLIDE_SCRIPT, SLIDE), "≥", 2.5, None),
         _Target("RL.SLIDE: cost in INCRs", cpu(SLIDE, INCR), "≤", None, 1.5),
         _Target("RL.FIXED: times as fast as its script", cpu(ZSET_SCRIPT, FIXED), "≥", 3.5, 6),

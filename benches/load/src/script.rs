@@ -22,7 +22,7 @@ impl Script {
         let template = template.replace("<now>", NOW);
         let words: Vec<_> = template.split_whitespace().collect();
         let mut command = format!("*{}\r\n", words.len());
-        for word in words {
+        for word in words.iter().map(|word| word.replace("<space>", " ")) {
             command += &format!("${}\r\n{word}\r\n", word.len());
         }
         let offsets = |marker| command.match_indices(marker).map(|(at, _)| at).collect();
