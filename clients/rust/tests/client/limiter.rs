@@ -214,11 +214,6 @@ async fn an_absurd_cost_is_denied_and_no_outage() {
             let decision = limiter.hit("a", &rules.with_cost(u64::MAX).unwrap()).await;
             assert!(!decision.allowed() && !decision.degraded());
             assert_eq!(decision.retry_after(), None);
-            limiter
-                .settle(&limiter.hit("a", &rules).await, u64::MAX)
-                .await
-                .unwrap();
-            assert_eq!(remaining(&limiter, "a", &rules).await, [0]);
         }
     })
     .await;

@@ -7,6 +7,7 @@ mod http_nesting;
 mod http_policies;
 mod http_responses;
 mod limiter;
+mod lone_hits;
 mod memory;
 mod operators;
 mod other_processes;

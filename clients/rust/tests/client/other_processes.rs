@@ -4,10 +4,16 @@ use std::fmt::Debug;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use futures_util::future::join_all;
 
 use crate::support::server::{Process, Server};
-use crate::support::web::Site;
+use crate::support::web::{Site, send};
 use crate::support::{admitted, in_repository, only, rule};
+
+/// The most that an example may open.
+const DESCRIPTORS: usize = 48;
 
 fn spawn(command: &mut Command) -> (Process, impl FnMut() -> String + use<>) {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
@@ -21,12 +27,14 @@ fn spawn(command: &mut Command) -> (Process, impl FnMut() -> String + use<>) {
 /// Starts an example, which `cargo test` has built beside this binary.
 fn example(name: &str, args: &[&str]) -> (Process, Site) {
     let tests = std::env::current_exe().unwrap();
-    let program = tests
-        .parent()
-        .unwrap()
-        .with_file_name("examples")
-        .join(name);
-    let (process, mut read_line) = spawn(Command::new(program).args(args));
+    let folder = tests.parent().unwrap().with_file_name("examples");
+    let limited = format!(r#"ulimit -n {DESCRIPTORS} && exec "$0" "$@""#);
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", &limited])
+        .arg(folder.join(name))
+        .args(args);
+    let (process, mut read_line) = spawn(&mut command);
     let address = read_line().replace("listening on ", "");
     (process, Site(address.parse().unwrap()))
 }
@@ -103,6 +111,24 @@ async fn the_axum_example_counts_failed_logins() {
             site.statuses(["GET /"; 6]).await,
             site.status("GET /health", &[]).await,
         )
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_process_out_of_descriptors_keeps_its_idle_connection() {
+    assert_in_some_run(Some(String::from("8")), async |server| {
+        let (_process, site) = example("axum", &[&server.url(), "0"]);
+        let other = [("x-forwarded-for", "192.0.2.1")];
+        assert_eq!(site.status("GET /", &other).await, 200);
+        server.run("CONFIG SET timeout 1");
+        let accepted = site.connect().await;
+        let _crowd = join_all((0..2 * DESCRIPTORS).map(|_| site.connect())).await;
+        // Redis counts idleness in whole seconds, and only its own clock can end this wait.
+        tokio::time::sleep(Duration::from_millis(3500)).await;
+        let response = send(accepted, "GET /", &other).await;
+        let left = response.headers().get("x-ratelimit-remaining")?;
+        Some(left.to_str().unwrap().into())
     })
     .await;
 }

@@ -265,15 +265,6 @@ async fn a_stall_ends_on_the_old_connection_when_no_other_can_be_opened() {
 }
 
 #[tokio::test]
-async fn an_idle_connection_is_kept_alive() {
-    let server = Server::start();
-    let limiter = server.limiter();
-    until_limiting(&limiter, "a").await;
-    let pings = server.calls("ping");
-    eventually("it pings", async || server.calls("ping") >= pings + 2).await;
-}
-
-#[tokio::test]
 async fn a_hit_whose_reply_is_lost_is_not_sent_again() {
     let server = Server::start();
     let relay = Relay::to(&server);

@@ -77,7 +77,7 @@ fn every_shared_policy_is_sent_with_its_meaning() {
     for text in texts("policies") {
         assert_eq!(meaning(&policy(text).to_string()), meaning(text), "{text}");
     }
-    for text in texts("errors") {
+    for text in texts("bad_policies") {
         assert!(text.parse::<Rules>().is_err(), "{text}");
     }
 }

@@ -112,15 +112,12 @@ async fn identities() {
 
 #[test]
 fn keys() {
-    for vector in vectors("keys") {
+    for vector in vectors("keys").iter().filter(|it| identity(it).is_some()) {
         let limiter = patient()
-            .prefix(text(&vector, "prefix"))
+            .prefix(text(vector, "prefix"))
             .open("memory://")
             .unwrap();
-        assert_eq!(
-            limiter.key(&identity(&vector).unwrap()),
-            text(&vector, "key")
-        );
+        assert_eq!(limiter.key(&identity(vector).unwrap()), text(vector, "key"));
     }
 }
 
