@@ -61,6 +61,74 @@ fn a_list_of_format_1_with_the_widest_slots() {
 }
 
 #[test]
+fn a_list_of_format_2() {
+    let call = |cost| format!("RL.FIXED k 60 NOW 1740000030 LIMIT 592 COST {cost}");
+    assert_replies(
+        "list-2",
+        &[
+            (&call(19), [0, 0, 30_900, 59_900]),
+            (&call(20), [0, 0, 31_100, 59_900]),
+            (&call(195), [0, 0, 40_100, 59_900]),
+            (&call(592), [0, 0, 59_900, 59_900]),
+            (
+                "RL.FIXED k 60 NOW 1740000070 LIMIT 500",
+                [1, 101, 0, 60_000],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_policy_value_of_format_1_and_the_receipt_of_its_hit() {
+    const POLICY: &str = "9/minute; 8/minute slide shadow; b=10/minute bucket; \
+        q=70/month quota in Asia/Tokyo on GET/a; 2 concurrent";
+    const RECEIPT: &str =
+        "AQXaZ5y0gPDTgNIyAAXbZ5y0gPDTgNIyAAXcZ5y0BAAF3WectAAAAt5nnLQAvp_jyRaALHFv";
+    let server = Server::start();
+    let mut client = server.client();
+    restore(&mut client, "policy-1");
+    type Row = (String, i64, i64, i64, i64, i64);
+    let (ban, rows): (i64, Vec<Row>) = client.call("RL.USAGE k NOW 1740000003");
+    let expected = [
+        ("0/hour", 0, 0, 0, 3_598_000, 0),
+        ("2 concurrent", 2, 1, 57_000, 0, 0),
+        ("8/minute slide shadow", 8, 4, 117_000, 0, 0),
+        ("9/minute", 300, 4, 57_000, 0, 599_000),
+        ("b=10/minute bucket", 10, 10, 63_000, 0, 0),
+        (
+            "q=70/month quota in Asia/Tokyo on GET/a",
+            70,
+            4,
+            754_797_000,
+            0,
+            0,
+        ),
+    ];
+    let expected = expected.map(|(rule, a, b, c, d, e)| (rule.to_owned(), a, b, c, d, e));
+    assert_eq!((ban, rows), (2000, expected.into()));
+
+    let mut remaining_after = |mode| {
+        let mut call = redis::cmd("RL.HIT");
+        call.arg((
+            "k",
+            POLICY,
+            mode,
+            RECEIPT,
+            "COST",
+            1,
+            "NOW",
+            1_740_000_006,
+            "EACH",
+        ));
+        let reply: Vec<redis::Value> = client.send(&call);
+        let remaining = |row| redis::from_redis_value_ref::<[i64; 5]>(row).unwrap()[1];
+        reply[1..].iter().map(remaining).collect::<Vec<_>>()
+    };
+    assert_eq!(remaining_after("SETTLE"), [299, 7, 3, 69, 1]);
+    assert_eq!(remaining_after("RELEASE"), [299, 7, 3, 69, 2]);
+}
+
+#[test]
 fn a_bucket_of_format_1() {
     assert_replies(
         "bucket-1",
@@ -93,6 +161,7 @@ fn a_later_format_is_refused_by_name_and_left_alone() {
     for (fixture, call) in [
         ("list-1", "RL.FIXED k 60"),
         ("bucket-1", "RL.BUCKET k 60 LIMIT 9"),
+        ("policy-1", "RL.HIT k 9/minute"),
     ] {
         restore(&mut client, fixture);
         client.run("SETRANGE k 3 \x07");
