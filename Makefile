@@ -6,7 +6,7 @@ export RL_SERVER
 NEED := scripts/need.sh
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release/librl.$(if $(filter Darwin,$(shell uname)),dylib,so)
 
-.PHONY: build help run demo test test-module test-python test-rust lint clean server
+.PHONY: build help run demo test test-module test-python test-python-versions test-rust lint clean server
 
 # A running server has the old file mapped, so the new one is renamed over it, never written in it.
 build: ## Build ./librl.so (the default)
@@ -30,7 +30,7 @@ run: build server ## Start a server with the module on loopback (PORT=6379, or t
 	printf '\nIn another terminal, try:\n\n    redis-cli -p %s RL.FIXED user:42 60 LIMIT 5\n\n' $$port; \
 	exec $(RL_SERVER) redis.conf.example --port $$port
 
-demo: build server ## Start a server and the FastAPI example
+demo: build server ## Start a server and the metered API example
 	@$(NEED) python-venv
 	$(MAKE) -C clients/python demo
 
@@ -45,14 +45,18 @@ test-module: build server ## Test the module (RL_SERVER=redis-server)
 	cargo test --locked
 
 test-python: build server ## Test the Python client
-	@$(NEED) python-venv git
+	@$(NEED) python-venv git openssl
 	$(MAKE) -C clients/python test
+
+test-python-versions: build server ## Test it on its oldest and newest Python and libraries
+	@$(NEED) git openssl
+	$(MAKE) -C clients/python test-versions
 
 test-rust: build server ## Test the Rust client
 	@$(NEED) python-venv git rustfmt clippy
 	$(MAKE) -C clients/rust test
 
 clean: ## Remove what was built
-	rm -rf librl.so rl dist target benches/.venv* benches/out clients/python/.venv
+	rm -rf librl.so rl dist target benches/.venv* benches/out clients/python/.venv*
 
 include $(wildcard mk/*.mk)

@@ -10,7 +10,7 @@ bench: export OTHER_COMMAND := $(OTHER_COMMAND)
 bench: build $(BENCH_VENV)/.ready ## Run the benchmark (ONLY=server,lists QUICK=1 BENCH_SERVER=path)
 	@$(NEED) taskset
 	cargo build --quiet --release --locked $(BENCH_LOAD)
-	@if echo '$(or $(ONLY),fastapi)' | grep -Eqi 'fastapi|axum'; then $(NEED) wrk; fi
+	@if echo '$(or $(ONLY),fastapi)' | grep -Eqi 'fastapi|flask|axum'; then $(NEED) wrk; fi
 	@if echo '$(or $(ONLY),axum)' | grep -qi axum; then \
 	    cargo build --release --locked --package redis-rl --example bench_server; \
 	fi

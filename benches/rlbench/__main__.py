@@ -28,6 +28,7 @@ _SECTIONS: dict[str, tuple[str, Callable[[Run], str]]] = {
     "lists": ("Long lists: CPU per hit", lists.long_lists),
     "slowest": ("The slowest single calls", lists.slowest_calls),
     "fastapi": ("A FastAPI route", web.fastapi),
+    "flask": ("A Flask route", web.flask),
     "axum": ("An axum route", web.axum),
 }
 

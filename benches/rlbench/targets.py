@@ -9,7 +9,16 @@ from typing import Literal
 from .contenders import ALL_THREE, FIXED_LIMIT, HIT_EACH, HIT_ONE, HIT_THREE, BUCKET, FIXED, INCR, INCREX, SLIDE, SLIDE_SCRIPT, ZSET_SCRIPT, Contender
 from .run import Run
 from .tables import table, with_spread
-from .web import BARE, LAYER, MIDDLEWARE, REDIS_SDK, SCRIPT
+from .web import (
+    BARE,
+    FLASK_ADAPTER,
+    FLASK_LIMITER,
+    LAYER,
+    MIDDLEWARE,
+    REDIS_SDK,
+    SCRIPT,
+    THREE_RULES,
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,20 @@ def targets(run: Run) -> str:
         _Target("FastAPI: share of bare", ratio("fastapi", MIDDLEWARE, BARE), "≥", 0.65, 0.85),
         _Target(
             f"FastAPI: against {REDIS_SDK}", ratio("fastapi", MIDDLEWARE, REDIS_SDK), "≥", 2, 2.5
+        ),
+        _Target(
+            "FastAPI: three rules against one",
+            ratio("fastapi", THREE_RULES, MIDDLEWARE),
+            "≥",
+            0.9,
+            None,
+        ),
+        _Target(
+            f"Flask: against {FLASK_LIMITER}",
+            ratio("flask", FLASK_ADAPTER, FLASK_LIMITER),
+            "≥",
+            1,
+            1.5,
         ),
         _Target("axum: the layer against the script", ratio("axum", LAYER, SCRIPT), "≥", 1, None),
         _Target("the same on one connection", ratio("axum alone", LAYER, SCRIPT), "≥", None, 1),

@@ -24,6 +24,9 @@ from .tables import middle, table, with_spread
 
 BARE = "bare"
 MIDDLEWARE = "RateLimitMiddleware"
+THREE_RULES = "RateLimitMiddleware, three rules"
+FLASK_ADAPTER = "RateLimiter"
+FLASK_LIMITER = "Flask-Limiter"
 REDIS_SDK = "fastapi-redis-sdk"
 LAYER = "RateLimitLayer"
 SCRIPT = "sliding-counter script"
@@ -32,8 +35,11 @@ _SAMPLE_SECONDS = 2
 
 
 def _cpu_seconds(pid: int) -> float:
+    """Of a server and its workers."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    own = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return own + sum(_cpu_seconds(int(worker)) for worker in workers)
 
 
 def _check_headers(name: str, port: int) -> None:
@@ -111,8 +117,25 @@ def fastapi(run: Run) -> str:
             *("--loop", "uvloop", "--http", "httptools", "--no-access-log"),
         ]
 
-    variants = {BARE: "bare", MIDDLEWARE: "rl", REDIS_SDK: "redis_sdk", "slowapi": "slowapi"}
+    variants = {
+        BARE: "bare",
+        MIDDLEWARE: "rl",
+        THREE_RULES: "rl_three_rules",
+        REDIS_SDK: "redis_sdk",
+        "slowapi": "slowapi",
+    }
     return _compare(run, "fastapi", variants, uvicorn)
+
+
+def flask(run: Run) -> str:
+    def gunicorn(factory: str, port: int, _url: str) -> list[object]:
+        return [
+            *(sys.executable, "-m", "gunicorn", f"rlbench.apps:{factory}()"),
+            *("--pythonpath", ROOT / "benches", "--bind", f"{HOST}:{port}", "--threads", 4),
+        ]
+
+    variants = {BARE: "bare_flask", FLASK_ADAPTER: "rl_flask", FLASK_LIMITER: "flask_limiter"}
+    return _compare(run, "flask", variants, gunicorn)
 
 
 def axum(run: Run) -> str:

@@ -2,11 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+REQUIREMENTS ?= requirements-dev.txt
+CONDA := ../../scripts/conda.sh
 
-.PHONY: test lint format demo wheel venv clean
+.PHONY: test suite test-versions lint format demo wheel venv clean
 
-test: lint
+test: lint suite
+
+suite: $(READY)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-versions:
+	python=$$($(CONDA) tools/python-3.10 python 3.10) && \
+	    $(MAKE) suite PYTHON=$$python VENV=.venv-oldest REQUIREMENTS=requirements-oldest.txt
+	python=$$($(CONDA) tools/python-3.15 python 3.15) && $(MAKE) suite PYTHON=$$python VENV=.venv-newest
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -25,10 +34,10 @@ wheel: $(READY)
 
 venv: $(READY)
 
-$(READY): pyproject.toml requirements-dev.txt
+$(READY): pyproject.toml requirements-dev.txt $(REQUIREMENTS)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt -e .
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $(REQUIREMENTS) -e .
 	touch $@
 
 clean:
-	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .venv-* dist .mypy_cache .pytest_cache .ruff_cache

@@ -1,4 +1,4 @@
-"""Starts Redis with the module and the FastAPI example, until Ctrl-C."""
+"""Starts Redis with the module and the metered API, until Ctrl-C."""
 
 import os
 import signal
@@ -48,13 +48,16 @@ def main() -> None:
         redis = [SERVER, "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""]
         redis += ["--dir", stack.enter_context(tempfile.TemporaryDirectory())]
         start(stack, [*redis, "--loglevel", "warning", "--loadmodule", str(MODULE)], redis_port)
-        uvicorn = [sys.executable, "-m", "uvicorn", "fastapi_app:app", "--app-dir", str(HERE)]
+        uvicorn = [sys.executable, "-m", "uvicorn", "metered_api:app", "--app-dir", str(HERE)]
         url = f"redis://127.0.0.1:{redis_port}"
         web = start(stack, [*uvicorn, "--port", str(port)], port, REDIS_URL=url)
-        curl = f"curl -s -w ' %{{http_code}}\\n' 127.0.0.1:{port}"
+        key = "-H 'X-API-Key: free-key'"
+        body = """-H 'Content-Type: application/json' -d '{"prompt": "limit your rate"}'"""
+        chat = f"curl -s -w '%{{http_code}}\\n' {key} {body} 127.0.0.1:{port}/chat"
         print(
-            "\nThe example allows 5 requests in 10 seconds. Run this in another terminal:\n\n"
-            f"  for i in 1 2 3 4 5 6 7; do {curl}; done\n\n"
+            "\nThe free plan allows 5 requests a minute. Run this in another terminal:\n\n"
+            f"  for i in 1 2 3 4 5 6; do {chat}; done\n"
+            f"  curl -s {key} 127.0.0.1:{port}/usage\n\n"
             f"Redis is at {url}. Ctrl-C stops both.\n",
             flush=True,
         )

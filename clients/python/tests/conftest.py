@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import resource
 import threading
+from contextlib import contextmanager
 
 import pytest
 import redis
@@ -46,10 +47,21 @@ class Blocking:
 
     def __getattr__(self, name):
         method = getattr(self._limiter, name)
+        if name == "acquire":
+            return lambda *args, **options: self._entered(method(*args, **options))
         assert inspect.iscoroutinefunction(method)
-        return lambda *args, **options: asyncio.run_coroutine_threadsafe(
-            method(*args, **options), self._loop
-        ).result()
+        return lambda *args, **options: self._run(method(*args, **options))
+
+    def _run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    @contextmanager
+    def _entered(self, scope):
+        decision = self._run(scope.__aenter__())
+        try:
+            yield decision
+        finally:
+            self._run(scope.__aexit__(None, None, None))
 
     def close(self):
         self.aclose()
@@ -84,6 +96,18 @@ def make_limiter(request):
 @pytest.fixture
 def limiter(make_limiter, server):
     return make_limiter(server.url)
+
+
+@pytest.fixture(params=["redis", "memory"])
+def any_limiter(request, make_limiter, server):
+    """Each limiter on each store."""
+    return make_limiter(server.url if request.param == "redis" else "memory://")
+
+
+@pytest.fixture
+def blocking_limiter(server):
+    with Limiter.from_url(server.url, deadline=PATIENT) as limiter:
+        yield limiter
 
 
 @pytest.fixture

@@ -113,6 +113,14 @@ class Redis(Process):
     def stored_keys(self):
         return sorted(key.decode() for key in self.client.keys("*"))
 
+    def stored_rules(self):
+        """Each key, with the text of each rule that has use in it."""
+        return [
+            f"{key} {row[0].decode()}"
+            for key in self.stored_keys()
+            for row in sorted(self.client.execute_command("RL.USAGE", key)[1])
+        ]
+
     def calls(self, command):
         """How often the server has run a command."""
         stats = {name.lower(): row for name, row in self.client.info("commandstats").items()}
@@ -134,6 +142,14 @@ class Redis(Process):
             yield
         finally:
             self.start()
+
+    @contextmanager
+    def unreachable(self):
+        """Stopped, and then started again with what it held."""
+        self.client.save()
+        with self.stopped():
+            time.sleep(0.05)  # For the news to reach the limiter's idle connection.
+            yield
 
     @contextmanager
     def full(self):
@@ -192,13 +208,20 @@ class Sentinel(Process):
 
 
 class Web(Process):
-    """uvicorn or Sanic, serving an application from `source`."""
+    """uvicorn, gunicorn, Daphne or Sanic, serving an application from `source`."""
 
     def __init__(self, directory, server, app, *options, source="tests/apps", **variables):
         super().__init__(directory)
         self.url = f"http://{HOST}:{self.port}"
-        command = [sys.executable, "-m", server, app, "--host", HOST, "--port", self.port]
-        self.launch([*command, *options], PYTHONPATH=str(PROJECT / source), **variables)
+        address = {
+            "gunicorn": ["--bind", f"{HOST}:{self.port}"],
+            "daphne": ["--bind", HOST, "--port", self.port],
+        }.get(server, ["--host", HOST, "--port", self.port])
+        self.launch(
+            [sys.executable, "-m", server, app, *address, *options],
+            PYTHONPATH=str(PROJECT / source),
+            **variables,
+        )
 
     def __enter__(self):
         try:

@@ -14,11 +14,9 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from web import CLIENT, get, hello, statuses
 
-from redis_rl import Decision, Identity, Refusal, Rule, Verdict, by_header, by_path, by_user
+from redis_rl import UNLIMITED, Identity, Refusal, Rule, by_header, by_path, by_user
 from redis_rl import envelope_refusal as envelope
-from redis_rl._check import Check
-from redis_rl._responses import retry_after_seconds
-from redis_rl.asgi import RateLimitMiddleware
+from redis_rl.asgi import RateLimitMiddleware, install
 
 
 @pytest.fixture
@@ -45,13 +43,7 @@ async def test_headers_and_refusal(limited):
     wait = int(refused.headers["retry-after"])
     assert 3500 < wait <= 3600
     assert (refused.status_code, refused.headers["content-type"]) == (429, "application/json")
-    assert refused.json() == {"detail": "Too many requests", "retry_after": wait}
-
-
-@pytest.mark.parametrize(("wait_ms", "seconds"), [(1, 1), (200, 1), (1000, 1), (1001, 2)])
-def test_retry_after_is_rounded_up(wait_ms, seconds):
-    verdict = Verdict(Check(Rule("1/s"), b"", 1, 1), (0, 0, wait_ms, wait_ms), "redis")
-    assert retry_after_seconds(Decision([verdict])) == seconds
+    assert refused.json() == {"detail": "Too many requests", "retry_after": wait, "rule": "1/hour"}
 
 
 async def test_no_retry_after_when_it_can_never_fit(limited):
@@ -100,7 +92,7 @@ async def test_forged_header_from_an_untrusted_peer(limited, caplog):
 async def test_trusted_proxy(limited, server, trust):
     headers = [("X-Forwarded-For", "198.51.100.1"), ("X-Forwarded-For", CLIENT)]
     await get(limited("2/hour", **trust), peer="10.0.0.5", headers=headers)
-    assert server.stored_keys() == [f"rl:{{ip:{CLIENT}}}:log:3600000"]
+    assert server.stored_keys() == [f"rl:{{ip:{CLIENT}}}"]
 
 
 async def test_allow_list_judges_the_exact_client(limited):
@@ -141,12 +133,15 @@ async def test_missing_identity(limited, missing, expected):
         ({"state": {"user": SimpleNamespace(id=0)}}, "user:0"),
         ({"state": {"user": {"id": 7}}}, "user:7"),
         ({"state": {"user": UUID(int=7)}}, f"user:{UUID(int=7)}"),
+        ({"state": {"user": {"sub": "u1"}}}, "user:u1"),
+        ({"state": {"user": SimpleNamespace(pk=3, username="ann")}}, "user:3"),
+        ({"state": {"user": {"username": "ann"}}}, "user:ann"),
         ({}, f"no-user:{CLIENT}"),
     ],
 )
 async def test_by_user(limited, server, fields, identity):
     await get(with_scope(limited(Rule("1/hour", key=by_user)), **fields))
-    assert server.stored_keys() == [f"rl:{{{identity}}}:log:3600000"]
+    assert server.stored_keys() == [f"rl:{{{identity}}}"]
 
 
 async def test_by_path(limited):
@@ -170,8 +165,10 @@ async def test_tiers_and_costs_from_callbacks(limited):
     free = await get(app, "/?team=a&pages=2")
     pro = await get(app, "/?team=b&pages=20", headers={"x-plan": "pro"})
     assert [r.headers["x-ratelimit-remaining"] for r in (free, pro)] == ["3", "30"]
-    assert (await get(app, f"/?team=a&pages={10**30}")).status_code == 429
-    assert (await get(app, "/?team=a&pages=-5")).status_code == 429
+    assert (await get(app, f"/?team=a&pages={10**30}")).status_code == 400
+    assert (await get(app, "/?team=a&pages=-5")).status_code == 400
+    assert (await get(app, "/?team=a&pages=abc")).status_code == 400
+    assert (await get(app, "/?team=a&pages=6")).status_code == 429
     assert (await get(app, "/?team=a")).headers["x-ratelimit-remaining"] == "2"
 
 
@@ -204,7 +201,7 @@ async def test_nested_middlewares_show_the_tightest_rule(limited):
 
 
 async def test_key_that_only_a_request_reveals_as_shared_is_charged_once(limited):
-    app = limited("3/hour", Rule("9/hour", key=lambda request: request.client.identity))
+    app = limited("3/hour", Rule("3/hour", key=lambda request: request.client.identity))
     assert await statuses(app, 4) == [200, 200, 200, 429]
 
 
@@ -230,6 +227,7 @@ async def test_every_error_page_has_the_headers(async_limiter, options, text):
     app = Starlette(routes=[Route("/", lambda request: 1 / 0)], **options)
     app.add_middleware(RateLimitMiddleware, limiter=async_limiter, rules=["2/hour"])
     app.add_middleware(CORSMiddleware)
+    install(app)
     response = await get(app)
     assert (response.status_code, response.headers["x-ratelimit-remaining"]) == (500, "1")
     assert text in response.text
@@ -242,7 +240,7 @@ async def test_callback_can_use_a_starlette_request(async_limiter, server):
     app = Starlette()
     app.add_middleware(RateLimitMiddleware, limiter=async_limiter, rules=Rule("1/hour", key=key))
     await get(app, headers={"Cookie": "a=b"})
-    assert server.stored_keys() == [f"rl:{{id:{CLIENT}/b}}:log:3600000"]
+    assert server.stored_keys() == [f"rl:{{id:{CLIENT}/b}}"]
 
 
 @pytest.mark.parametrize(
@@ -261,3 +259,121 @@ async def test_websocket_is_closed_where_it_cannot_be_answered(limited):
     scope = {"type": "websocket", "path": "/", "headers": [], "client": None}
     await limited("0/hour")(scope, received.get, sent.put)
     assert sent.get_nowait() == {"type": "websocket.close", "code": 1013}
+
+
+async def test_user_without_an_id_is_an_error(limited):
+    app = with_scope(limited("1/hour", key=by_user), user={"email": "ann@example.com"})
+    with pytest.raises(TypeError, match="by_user\\(callback\\)"):
+        await app({"type": "http", "method": "GET", "path": "/", "headers": []}, None, None)
+
+
+@pytest.mark.parametrize(
+    ("key", "requests"),
+    [
+        (by_path, [("/files/a.zip", ""), ("/files//a.zip", ""), ("/files/%2e/a.zip/", "")]),
+        (by_header("Authorization"), [("/", "Bearer t"), ("/", "bearer t"), ("/", "Bearer  t")]),
+    ],
+)
+async def test_one_identity_however_it_is_spelt(limited, key, requests):
+    app = limited("2/hour", key=key)
+    responses = [await get(app, path, headers={"Authorization": value}) for path, value in requests]
+    assert [response.status_code for response in responses] == [200, 200, 429]
+
+
+@pytest.mark.parametrize(
+    ("cost", "status"),
+    [("2.5", 400), ("abc", 400), ("", 400), ("nan", 400), ("1e999", 400), ("2.0", 200)],
+)
+async def test_cost_from_the_query_is_never_a_500(limited, server, cost, status):
+    for read in (str, float):
+        app = limited("9/hour", cost=lambda request, read=read: read(request.query_params["n"]))
+        assert (await get(app, f"/?n={cost}")).status_code == status
+    assert bool(server.stored_keys()) == (status == 200)
+
+
+async def test_limit_callback_can_say_unlimited(limited, server):
+    assert await statuses(limited(Rule("0/hour", limit=lambda _: UNLIMITED)), 2) == [200, 200]
+    assert server.stored_keys() == []
+
+
+async def test_rule_that_a_request_meets_twice_is_charged_once(limited):
+    assert await statuses(limited("3/hour", app=limited("3 per 60 minutes")), 4) == [200] * 3 + [
+        429
+    ]
+
+
+async def test_lower_limit_of_one_named_rule_holds(limited, async_limiter):
+    assert await statuses(limited("api=9/hour", app=limited("api=2/hour")), 4) == [
+        200,
+        200,
+        429,
+        429,
+    ]
+    assert (await async_limiter.usage(Identity("ip", CLIENT))).rules[0].used == 2
+
+
+async def test_methods_and_skip(limited):
+    async def is_internal(request):
+        return "x-internal" in request.headers
+
+    app = limited("0/hour", methods=" get, post", skip=is_internal)
+    names = ["GET", "HEAD", "POST", "PUT"]
+    assert [(await get(app, method=name)).status_code for name in names] == [429, 429, 429, 200]
+    assert (await get(app, headers={"X-Internal": "1"})).status_code == 200
+
+
+async def test_refund_if(limited):
+    async def answer(scope, receive, send):
+        await JSONResponse("", int(scope["path"][1:]))(scope, receive, send)
+
+    app = limited("2/hour", app=answer, refund_if=lambda status: status != 401)
+    paths = ["/200", "/crash", "/401", "/200", "/401", "/200"]
+    assert [(await get(app, p)).status_code for p in paths] == [200, 500, 401, 200, 401, 429]
+
+
+@pytest.mark.parametrize(("theirs", "limit"), [("4999", "9"), ("3", "5000")])
+async def test_upstreams_headers_appear_once(limited, theirs, limit):
+    upstream = JSONResponse(
+        "", headers={"X-RateLimit-Limit": "5000", "X-RateLimit-Remaining": theirs}
+    )
+    response = await get(limited("9/hour", app=upstream))
+    assert response.headers.get_list("x-ratelimit-limit") == [limit]
+
+
+async def test_ietf_headers(limited):
+    response = await get(limited("api=100/minute", headers=" IETF", app=limited("500/hour")))
+    assert dict(response.headers) == {
+        "ratelimit-policy": '"api";q=100;w=60',
+        "ratelimit": '"api";r=99;t=60',
+    }
+
+
+@pytest.mark.parametrize("ending", ["last byte", "crash", "disconnect", "cancel"])
+async def test_slot_is_held_until_the_response_ends(limited, async_limiter, ending):
+    started, go_on, is_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def stream(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b"a", "more_body": True})
+        started.set()
+        await go_on.wait()
+        if ending == "crash":
+            raise RuntimeError("a bug in the handler")
+        await (receive() if ending == "disconnect" else send({"type": "http.response.body"}))
+        is_ended.set()
+        await asyncio.sleep(60)  # A background task, which must not keep the slot.
+
+    async def ignore(*_):
+        return {"type": "http.disconnect"}
+
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": [], "client": (CLIENT, 1)}
+    task = asyncio.create_task(limited("1 concurrent", app=stream)(scope, ignore, ignore))
+    await started.wait()
+    assert (await get(limited("1 concurrent"))).json()["rule"] == "1 concurrent"
+    if ending == "cancel":
+        task.cancel()
+    go_on.set()
+    await (asyncio.wait([task]) if ending in ("crash", "cancel") else is_ended.wait())
+    assert await statuses(limited("1 concurrent"), 2) == [200, 200]
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

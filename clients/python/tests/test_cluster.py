@@ -10,7 +10,7 @@ import pytest
 import redis.asyncio
 import uvloop
 from redis.crc import key_slot
-from servers import HOST, PATIENT, Redis, eventually
+from servers import HOST, PATIENT, Redis, eventually, free_port
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
@@ -107,7 +107,7 @@ def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster
     limit = 1500
     rules = {
         "one-key": [f"{limit}/year"],
-        "two-keys": [f"{limit}/year", Rule(f"{2 * limit}/year", algorithm="slide", ban=60)],
+        "two-rules": [f"{limit}/year", Rule(f"{2 * limit}/year", algorithm="slide", ban=60)],
     }
     moved = threading.Event()
 
@@ -125,7 +125,7 @@ def test_resharding_under_traffic_admits_exactly_the_limit(make_limiter, cluster
     with ThreadPoolExecutor(4) as pool:
         workers = {identity: [pool.submit(traffic, identity) for _ in "ab"] for identity in rules}
         try:
-            eventually(lambda: sum(len(node.stored_keys()) for node in cluster.nodes) >= 3)
+            eventually(lambda: sum(len(node.stored_keys()) for node in cluster.nodes) >= 2)
             for identity in [*rules, *rules]:
                 cluster.move(slot_of(identity), lambda: time.sleep(0.15))
         finally:
@@ -148,11 +148,13 @@ def test_hit_reaches_the_node_that_is_importing_its_key(make_limiter, cluster):
 
 def test_slot_stuck_in_migration_meets_the_deadline(make_limiter, cluster):
     limiter = make_limiter(cluster.client(make_limiter.api), deadline=0.3)
-    decisions = []
-    rule = Rule("5/year", algorithm="slide")
-    cluster.move(slot_of("stuck"), lambda: decisions.append(limiter.hit("stuck", rule)))
-    assert [decision.degraded for decision in decisions] == [True]
-    eventually(lambda: not limiter.peek("stuck", rule).degraded)
+    neighbour = next(f"n{n}" for n in count() if slot_of(f"n{n}") == slot_of("stuck"))
+    both, decisions = {"stuck": "5/year", neighbour: "5/year"}, []
+    eventually(lambda: not limiter.hit("stuck", "5/year").degraded)
+    # One key is on the source and the other nowhere, so neither node will run the command.
+    cluster.move(slot_of("stuck"), lambda: decisions.append(limiter.hit(both)))
+    assert [decision.degraded for decision in decisions] == [True, True]
+    eventually(lambda: not limiter.peek(both).degraded)
 
 
 @pytest.mark.parametrize("fault", ["frozen", "stopped"])
@@ -232,3 +234,32 @@ async def test_environment_middleware_tags_its_keys(cluster, monkeypatch):
     assert (await get(app)).json()["ok"] is False
     (key,) = [key for node in cluster.nodes for key in node.stored_keys()]
     assert key.startswith("rl:{203.0.113.7}:")
+
+
+def test_identities_on_several_nodes_are_settled_and_released(make_limiter, cluster):
+    limiter = make_limiter(cluster.client(make_limiter.api))
+    first, second, _ = map(cluster.identity_on, cluster.nodes)
+    policies = {first: "tokens=100/hour", second: "9/hour; 1 concurrent"}
+    with limiter.acquire(policies, cost={"tokens": 40}) as decision:
+        assert not limiter.hit(policies, cost={"tokens": 40})
+        assert limiter.settle(decision, tokens=10)
+    assert [verdict.remaining for verdict in limiter.peek(policies).verdicts] == [90, 8, 1]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+def test_eager_tasks_and_a_connect_that_fails_at_once_are_no_deadlock(monkeypatch):
+    async def refuse(*_, **__):
+        raise OSError("no route to host")
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        client = redis.asyncio.RedisCluster(host=HOST, port=free_port())
+        async with AsyncLimiter(client) as limiter:
+            decisions.append(await limiter.hit("u", "5/hour"))
+
+    monkeypatch.setattr(asyncio, "open_connection", refuse)
+    decisions = []
+    thread = threading.Thread(target=asyncio.run, args=(main(),), daemon=True)
+    thread.start()
+    thread.join(PATIENT)
+    assert [decision.degraded for decision in decisions] == [True]

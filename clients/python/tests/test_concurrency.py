@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 import uvloop
 from servers import HOST, PATIENT, Relay, eventually
@@ -160,3 +161,16 @@ def test_forked_worker_has_its_own_connection(own_server, kind):
     if kind is AsyncLimiter:
         loop.run_until_complete(limiter.aclose())
     loop.close()
+
+
+@pytest.mark.parametrize("verb", ["settle", "refund", "release"])
+async def test_correction_completes_when_its_task_is_cancelled(async_limiter, verb):
+    decision = await async_limiter.hit("u", "100/hour; 1 concurrent", cost=50)
+    arguments = (decision, 70) if verb == "settle" else (decision,)
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        await getattr(async_limiter, verb)(*arguments)
+    assert scope.cancelled_caught
+    await async_limiter.aclose()
+    left = [v.remaining for v in (await async_limiter.peek("u", "100/hour; 1 concurrent")).verdicts]
+    assert left == {"settle": [30, 0], "refund": [100, 1], "release": [50, 1]}[verb]

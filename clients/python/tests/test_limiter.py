@@ -1,18 +1,22 @@
-"""The verbs, on both limiters."""
+"""The verbs, on both limiters and both stores."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from datetime import datetime, timedelta, timezone
 
 import pytest
 from prometheus_client import CollectorRegistry
-from redis.crc import key_slot
-from servers import HOST, Redis, eventually
+from servers import HOST, Redis
 
-from redis_rl import Identity, NeverFitsError, Rule, WaitTimeoutError
+from redis_rl import UNLIMITED, Identity, Limiter, Rule
 from redis_rl.prometheus import PrometheusMetrics
 
 ALGORITHMS = ["log", "slide", "bucket", "quota"]
+
+
+@pytest.fixture
+def limiter(any_limiter):
+    return any_limiter
 
 
 def yearly(limit, algorithm="log", **options):
@@ -86,7 +90,7 @@ def test_cost_as_a_keyword_of_settle(limiter):
 
 def test_bad_settlement_can_be_tried_again(limiter):
     decision = limiter.hit("u", "10/hour", cost=5)
-    with pytest.raises(ValueError, match="no rule has that name"):
+    with pytest.raises(ValueError, match="has that name"):
         limiter.settle(decision, tokens=1)
     with pytest.raises(ValueError, match="true cost"):
         limiter.settle(decision)
@@ -94,10 +98,11 @@ def test_bad_settlement_can_be_tried_again(limiter):
     assert limiter.peek("u", "10/hour").remaining == 8
 
 
-def test_rules_are_charged_all_or_nothing_in_one_command(limiter, server):
+def test_rules_are_charged_all_or_nothing_in_one_command(make_limiter, server):
+    limiter = make_limiter(server.url)
     decisions = [limiter.hit("u", "10/minute", "30/hour") for _ in range(31)]
     assert sum(map(bool, decisions)) == 10
-    assert server.calls("rl.all") == 31
+    assert server.calls("rl.hit") == 31
     assert limiter.peek("u", "30/hour").remaining == 20
 
 
@@ -128,9 +133,9 @@ def test_retrying_does_not_lengthen_the_wait(limiter):
     assert waits == sorted(waits, reverse=True)
 
 
-def test_raised_limit_keeps_its_count(limiter):
-    limiter.hit("u", "2/hour", cost=2)
-    assert limiter.hit("u", "5/hour").remaining == 2
+def test_named_rule_keeps_its_count_when_its_limit_is_raised(limiter):
+    limiter.hit("u", "api=2/hour", cost=2)
+    assert limiter.hit("u", "api=5/hour").remaining == 2
 
 
 def test_burst_of_one_paces(limiter):
@@ -166,24 +171,24 @@ def test_ban_outlasts_a_refund_until_reset(limiter):
     assert limiter.hit("u", rule)
 
 
-def test_shadow_rule_reports_but_neither_refuses_nor_bans(limiter, server):
+def test_shadow_rule_reports_but_neither_refuses_nor_bans(limiter):
     rules = Rule("1/hour", shadow=True, ban=60), "3/hour"
     decisions = [limiter.hit("u", *rules) for _ in range(4)]
     assert [bool(decision) for decision in decisions] == [True, True, True, False]
     assert [decision.verdicts[0].allowed for decision in decisions] == [True, False, False, False]
     assert decisions[1].remaining == 1
-    assert not [key for key in server.stored_keys() if key.endswith(":ban")]
+    assert not any(rule.ban for rule in limiter.usage("u").rules)
     alone = limiter.hit("u", rules[0])
     assert (alone.allowed, alone.retry_after) == (True, 0)
 
 
-def test_any_identity_has_its_own_keys_in_one_slot(limiter, server):
+def test_any_identity_has_its_own_key(make_limiter, server):
+    limiter = make_limiter(server.url)
     identities = ["", "{}", "a}b", "a", "a\r\nb", "\ud800", b"\xff", "x" * 100_000, 7]
     identities += [Identity("user", "a"), "user:a", Identity("secret", "hunter2")]
     for identity in identities:
         decision = limiter.hit(identity, "1/hour", yearly(1, "slide", ban=5))
         assert decision.allowed and not decision.degraded
-        assert len({key_slot(key) for v in decision.verdicts for key in v.check.keys}) == 1
     assert max(map(len, server.stored_keys())) < 100
     assert "hunter2" not in "".join(server.stored_keys())
 
@@ -193,10 +198,10 @@ def test_any_identity_has_its_own_keys_in_one_slot(limiter, server):
     [
         (("u",), 1, "from 1 to 32 rules"),
         ((None, "1/s"), 1, "an identity is"),
-        (("u", "1/s", "2/second"), 1, "would share a key"),
+        (("u", "1/s", "1/second"), 1, "given twice"),
         (("u", "1/s"), -1, "cost must be"),
         (("u", "1/s"), 2**53, "cost must be"),
-        (("u", "1/s"), {"tokens": 1}, "no rule has that name"),
+        (("u", "1/s"), {"tokens": 1}, "has that name"),
     ],
 )
 def test_bad_call_changes_nothing(limiter, server, arguments, cost, cause):
@@ -205,27 +210,109 @@ def test_bad_call_changes_nothing(limiter, server, arguments, cost, cause):
     assert server.stored_keys() == []
 
 
-def test_wait(limiter):
-    started = time.monotonic()
-    for _ in range(3):
-        assert limiter.wait("u", "1/100ms", timeout=30)
-    assert time.monotonic() - started >= 0.19
-    limiter.hit("u", "1/hour")
-    started = time.monotonic()
-    with pytest.raises(WaitTimeoutError, match="1/hour"):
-        limiter.wait("u", "1/hour", timeout=0.2)
-    assert time.monotonic() - started >= 0.2
-    with pytest.raises(NeverFitsError):
-        limiter.wait("u", "1/hour", cost=2)
+def test_unrelated_limits_with_one_window_do_not_share_a_count(limiter):
+    for _ in range(5):
+        limiter.hit("203.0.113.7", "100/minute")
+    assert limiter.hit("203.0.113.7", Rule("5/minute", ban=900)).remaining == 4
+    assert limiter.hit("203.0.113.7", "100 per 60s").remaining == 94
 
 
-def test_wait_takes_room_that_a_refund_makes(limiter, server):
-    held = limiter.hit("u", "1/hour")
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(limiter.wait, "u", "1/hour", timeout=60)
-        eventually(lambda: server.calls("rl.fixed") >= 2)
-        limiter.refund(held)
-        assert waiting.result()
+@pytest.mark.parametrize("policy", ["100/hour;1000/day", "2000/month,30/second", ";1/s;;2/m;"])
+def test_a_policy_is_accepted_wherever_a_rule_is(limiter, policy):
+    assert len(limiter.hit("u", policy).verdicts) == 2
+    assert [v.rule.name for v in limiter.hit("u", Rule(policy, name="a b"), "5/d").verdicts] == [
+        "a b",
+        "a b",
+        None,
+    ]
+
+
+def test_one_true_cost_for_rules_with_different_costs_is_an_error(limiter):
+    policy = "requests=5000/hour; tokens=9000/hour"
+    decision = limiter.hit("u", policy, cost={"tokens": 4000})
+    with pytest.raises(ValueError, match="different costs"):
+        limiter.settle(decision, 1500)
+    assert limiter.settle(decision, tokens=1500)
+    assert {r.name: r.used for r in limiter.usage("u").rules} == {"requests": 1, "tokens": 1500}
+
+
+@pytest.mark.parametrize("setting", ["limit", "cost", "period_end"])
+@pytest.mark.parametrize("verb", ["hit", "peek", "charge", "wait"])
+def test_a_direct_call_needs_the_value_of_a_callback(setting, verb):
+    rule = Rule("9/day quota", **{setting: lambda request: 1})
+    call = getattr(Limiter.from_url("memory://"), verb)
+    with pytest.raises(ValueError, match=f"pass its value as {setting}="):
+        call("u", rule)
+    assert call("u", rule, **{setting: 5}).limit == (5 if setting == "limit" else 9)
+
+
+def test_limits_for_one_call(limiter):
+    policy = "day=5/day; month=50/month"
+    decision = limiter.hit("u", policy, limit={"day": 7, "month": UNLIMITED})
+    assert [(v.rule.name, v.limit, v.remaining) for v in decision.verdicts] == [("day", 7, 6)]
+    assert limiter.settle(decision, day=2, month=2)
+    assert limiter.hit("u", "0/day", limit=UNLIMITED)
+    assert [(rule.name, rule.used) for rule in limiter.usage("u").rules] == [("day", 2)]
+
+
+def test_an_identity_made_by_hand_is_a_requests(limiter):
+    limiter.hit(Identity("ip", "2001:db8::/56"), "5/hour")
+    assert limiter.peek(Identity("ip", "2001:db8::1"), "5/hour").remaining == 4
+
+
+def test_several_identities_are_charged_all_or_nothing(limiter):
+    def attempt(name):
+        return limiter.hit(
+            {Identity("ip", "192.0.2.1"): "3/minute", Identity("user", name): ["2/minute ban 15m"]}
+        )
+
+    decisions = [attempt(name) for name in "aaabb"]
+    assert [bool(decision) for decision in decisions] == [True, True, False, True, False]
+    assert (decisions[2].rule.label, decisions[2].retry_after) == ("2/minute", 900)
+    assert limiter.refund(decisions[3])
+    assert [verdict.remaining for verdict in attempt("b").verdicts] == [0, 1]
+
+
+def test_charge_goes_past_the_limit(limiter):
+    assert limiter.charge("u", "tokens=100/hour", cost=130)
+    assert limiter.usage("u").rules[0][:4] == ("tokens=100/hour", "tokens", 100, 130)
+
+
+def test_override_ban_and_reset(limiter):
+    limiter.override("u", "1/day", 3, seconds=timedelta(days=1))
+    assert [bool(limiter.hit("u", "1/day")) for _ in range(4)] == [True, True, True, False]
+    limiter.ban("u", seconds=3600)
+    assert limiter.hit("u", "9/second").retry_after == pytest.approx(3600, abs=60)
+    usage = limiter.usage("u")
+    assert (usage.ban, usage.rules[0].override) == pytest.approx((3600, 86_400), abs=60)
+    limiter.reset("u")
+    assert limiter.hit("u", usage.rules[0].rule).remaining == 2
+    limiter.override("u", usage.rules[0].rule, 0, seconds=0)
+    assert limiter.peek("u", "1/day").limit == 1
+
+
+def test_slots_are_held_until_released_or_refunded(limiter):
+    first, second, third = [limiter.hit("u", "2 concurrent; 9/hour") for _ in range(3)]
+    assert [bool(each) for each in (first, second, third)] == [True, True, False]
+    assert limiter.renew(first)
+    assert [limiter.release(first), limiter.release(first), limiter.renew(first)] == [
+        True,
+        False,
+        False,
+    ]
+    assert limiter.refund(second)
+    assert [v.remaining for v in limiter.peek("u", "2 concurrent; 9/hour").verdicts] == [2, 8]
+
+
+def test_a_flood_across_a_periods_end_gets_one_quota_for_each(make_limiter, server):
+    limiter, periods = make_limiter(server.url), Counter()
+    while len(periods) < 3:
+        before = time.time()
+        allowed = limiter.hit("u", "20/200ms quota").allowed
+        # Only a hit whose period is beyond doubt.
+        if before // 0.2 == (time.time() + 0.002) // 0.2:
+            periods[before // 0.2] += allowed
+    assert 0 < max(periods.values()) <= 20
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
@@ -238,7 +325,7 @@ def test_client_settings_are_used_but_its_pool_is_not(make_limiter, tmp_path, pr
         assert make_limiter(client, prefix="shop:").hit("u", "2/hour", "3/day").remaining == 1
         assert not client.connection_pool._available_connections
         observer = type(server.client)(**settings)
-        assert observer.exists("shop:{id:u}:log:3600000")
+        assert observer.exists("shop:{id:u}")
         assert "shop" in [row["name"] for row in observer.client_list()]
 
 
@@ -254,7 +341,7 @@ def test_prometheus(make_limiter, server):
     rules = "2/hour", Rule("9/day", name="daily"), Rule("1/hour", name="trial", shadow=True)
     for _ in range(3):
         limiter.hit("alice", *rules)
-    server.client.set("rl:{id:bob}:log:3600000", "foreign")
+    server.client.set("rl:{id:bob}", "foreign")
     limiter.hit("bob", "2/hour")
     (metric,) = registry.collect()
     assert {

@@ -18,7 +18,9 @@ def messages(caplog):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_policy_applies_and_limiting_resumes(make_limiter, own_server, caplog, fault):
-    limiter = make_limiter(own_server.url, deadline=0.5 if fault == "frozen" else PATIENT)
+    limiter = make_limiter(
+        own_server.url, on_error="allow", deadline=0.5 if fault == "frozen" else PATIENT
+    )
     eventually(lambda: not limiter.hit("u", RULE).degraded)
     caplog.clear()
     with getattr(own_server, fault)():
@@ -64,7 +66,7 @@ def test_wrong_password_stays_out_of_the_log(make_limiter, tmp_path, caplog):
 
 
 def test_one_bad_key_is_no_outage(limiter, server, caplog):
-    server.client.lpush("rl:{id:bad}:log:3600000", "x")
+    server.client.lpush("rl:{id:bad}", "x")
     for remaining in range(999, 994, -1):
         assert limiter.hit("bad", RULE).degraded
         assert limiter.hit("good", RULE).remaining == remaining
@@ -84,7 +86,7 @@ def test_flapping_server_does_not_flood_the_log(make_limiter, own_server, caplog
 def test_lost_reply_is_not_charged_twice(make_limiter, server):
     with Relay(server) as relay:
         # Built this way, a redis-py client retries by default.
-        limiter = make_limiter(make_limiter.api.Redis(host=HOST, port=relay.port))
+        limiter = make_limiter(make_limiter.api.Redis(host=HOST, port=relay.port), on_error="allow")
         assert limiter.hit("u", RULE).remaining == 999
         relay.cut_at_next_reply = True
         lost = limiter.hit("u", RULE)
@@ -114,7 +116,7 @@ def test_closed_idle_connection_costs_no_hit(make_limiter, own_server):
 
 
 def test_local_fallback_has_bans_refunds_and_all_or_nothing(make_limiter, own_server):
-    limiter = make_limiter(own_server.url, on_error="local")
+    limiter = make_limiter(own_server.url)
     rules = Rule("2/minute", ban=900), Rule("10/hour", name="hourly")
     own_server.stop()
     assert limiter.refund(limiter.hit("u", *rules))
@@ -150,10 +152,41 @@ def test_wait_outlasts_an_outage(make_limiter, own_server):
 
 
 def test_local_fallback_refunds_hits_that_it_merged(make_limiter, own_server):
-    limiter = make_limiter(own_server.url, on_error="local")
+    limiter = make_limiter(own_server.url)
     own_server.stop()
     first = limiter.hit("u", "5/month")
     time.sleep(0.02)
     limiter.hit("u", "5/month")
     assert limiter.refund(first)
     assert limiter.peek("u", "5/month").remaining == 4
+
+
+def test_by_default_each_process_goes_on_limiting(make_limiter, own_server):
+    limiter = make_limiter(own_server.url)
+    with own_server.without_the_module():
+        decisions = [limiter.hit("u", "2/hour; 2 concurrent") for _ in range(3)]
+    assert [(d.allowed, d.degraded) for d in decisions] == [(True, True)] * 2 + [(False, True)]
+    # A receipt from local memory is never taken to Redis.
+    assert limiter.refund(decisions[0])
+    assert own_server.calls("rl.hit") == 0
+
+
+@pytest.mark.parametrize("fault", ["unreachable", "full", "read_only"])
+def test_settlement_that_did_not_run_can_be_tried_again(make_limiter, tmp_path, fault):
+    with Redis(tmp_path) as server:
+        limiter = make_limiter(server.url)
+        decision = limiter.hit("u", RULE, cost=100)
+        with getattr(server, fault)():
+            assert [limiter.settle(decision, 300), limiter.settle(decision, 300)] == [False, False]
+        eventually(lambda: limiter.settle(decision, 300))
+        assert not limiter.settle(decision, 300)
+        assert limiter.usage("u").rules[0].used == 300
+
+
+def test_settlement_that_may_have_run_is_not_sent_again(make_limiter, server):
+    with Relay(server) as relay:
+        limiter = make_limiter(relay.url)
+        decision = limiter.hit("u", RULE, cost=100)
+        relay.cut_at_next_reply = True
+        assert [limiter.settle(decision, 300), limiter.settle(decision, 300)] == [False, False]
+        assert limiter.usage("u").rules[0].used == 300

@@ -1,5 +1,6 @@
 """The examples, the demo and the built package."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -11,26 +12,13 @@ import redis
 from servers import PROJECT, Process, Web, eventually
 from web import fetch
 
+import redis_rl
+
 
 def is_limited_to_five(web):
     assert fetch(web, "/").status_code == 200
     refusal = eventually(lambda: (response := fetch(web, "/")).status_code == 429 and response)
     return refusal.headers["x-ratelimit-limit"] == "5"
-
-
-def test_fastapi_example(tmp_path, server):
-    with Web(
-        tmp_path, "uvicorn", "fastapi_app:app", source="examples", REDIS_URL=server.url
-    ) as web:
-
-        def attempts():
-            server.client.flushall()
-            pins = ["1234", "1234", "0", "0", "1234"]
-            return [fetch(web, f"/login?pin={pin}", method="POST").status_code for pin in pins]
-
-        # The example has the default deadline, which a busy machine may miss.
-        eventually(lambda: attempts() == [200, 200, 401, 401, 429])
-        assert fetch(web, "/health").status_code == 200
 
 
 def test_sanic_example(tmp_path, server):
@@ -43,10 +31,14 @@ def test_demo_shows_a_refusal_and_stops_its_servers(tmp_path):
     with Process(tmp_path) as demo:
         demo.launch([sys.executable, PROJECT / "examples/demo.py"])
         found = eventually(
-            lambda: re.search(r"(?s)curl .* (\S+); done.*Redis is at (\S+)\.", demo.log), 60
+            lambda: re.search(r"(?s)(for i in .*/usage).*Redis is at (\S+)\.", demo.log), 60
         )
-        demo.url = f"http://{found[1]}"
-        assert is_limited_to_five(demo)
+        output = subprocess.check_output(
+            ["sh", "-c", found[1]], text=True, env={"PATH": os.defpath}
+        )
+        assert output.startswith("rate\nyour\nlimit\n200\n")
+        assert '"rule": "requests"}429' in output
+        assert '"requests":{"used":5,"limit":5}' in output
         demo.process.terminate()
         assert demo.process.wait(60) == 0
         with pytest.raises(redis.ConnectionError):
@@ -78,11 +70,17 @@ def test_installed_package_works_with_redis_py_alone(tmp_path, server, source):
     install = [sys.executable, "-m", "pip", "install", *offline, "--target", site]
     subprocess.run([*install, source(tmp_path)], check=True)
     assert (site / "redis_rl/py.typed").exists()
+    (metadata,) = site.glob(f"redis_rl-{redis_rl.__version__}.dist-info")
+    for licence in ("LICENSE-APACHE", "LICENSE-MIT"):
+        assert (metadata / "licenses" / licence).read_text() == (
+            PROJECT.parents[1] / licence
+        ).read_text()
+    assert "!=8.0.0" in (metadata / "METADATA").read_text()
     packages = Path(redis.__file__).parents[1]
     for dependency in [*packages.glob("redis"), *packages.glob("async_timeout")]:
         (site / dependency.name).symlink_to(dependency)
     program = (
-        "import redis_rl, redis_rl.asgi\n"
+        "import redis_rl, redis_rl.asgi, redis_rl.wsgi\n"
         f"limiter = redis_rl.Limiter.from_url({server.url!r}, deadline=20)\n"
         "print(limiter.hit('u', '5/hour').remaining)"
     )

@@ -169,3 +169,21 @@ async def test_bare_count_on_redis(app, own_server, on_error, expected):
 def test_bad_limiter(arguments, cause):
     with pytest.raises((TypeError, ValueError), match=f"{cause} must be"):
         IPRateLimit(*arguments)
+
+
+async def test_list_keeps_its_keys_and_the_primitives(app, server):
+    storage = RedisStorage.from_url(server.url, deadline=PATIENT)
+    server.client.execute_command("RL.FIXED", f"rl:{{ip:{CLIENT}}}:log:60000:name=a%3Ab", 60)
+    app.config.REQUEST_LIMITERS = [
+        IPRateLimit(3, 60, storage, name="a:b"),
+        TenantLimit(9, 1, storage),
+    ]
+    assert await passes(app, 3, {"tenant": "t"}) == 2
+    assert (server.calls("rl.fixed"), server.calls("rl.hit")) == (1 + 3 + 2, 0)
+    await storage.aclose()
+
+
+async def test_limiter_with_a_ban_is_refunded_when_a_plain_one_refuses(app, storage):
+    by_key = HeaderRateLimit("X-API-Key", 1, 60, storage)
+    app.config.REQUEST_LIMITERS = [IPRateLimit(3, 60, storage, ban=900), by_key]
+    assert [await passes(app, 2, {"x-api-key": key}) for key in "abcd"] == [1, 1, 1, 0]

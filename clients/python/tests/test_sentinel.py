@@ -32,7 +32,7 @@ def group(tmp_path):
 
 
 @pytest.mark.parametrize("failover", ["crash", "planned"])
-def test_counts_hold_and_the_client_follows(make_limiter, group, failover):
+def test_counts_hold_and_the_client_follows(make_limiter, group, failover, caplog):
     limiter = make_limiter(group.client(make_limiter.api), on_error="deny")
     assert limiter.hit("u", RULE, cost=60).remaining == 40
     eventually(lambda: group.replica.stored_keys())
@@ -43,8 +43,10 @@ def test_counts_hold_and_the_client_follows(make_limiter, group, failover):
         group.sentinel.client.sentinel_set("main", "down-after-milliseconds", 1000)
     else:
         eventually(lambda: group.sentinel.client.execute_command("SENTINEL", "FAILOVER", "main"))
-    eventually(lambda: limiter.peek("u", RULE).allowed and group.replica.calls("rl.fixed"), 90)
+    eventually(lambda: limiter.peek("u", RULE).allowed and group.replica.calls("rl.hit"), 90)
     assert sum(bool(limiter.hit("u", RULE)) for _ in range(50)) == 40
+    if failover == "crash":
+        assert caplog.text.count(f"{group.replica.port} is back") == 1
 
     group.sentinel.stop()
     assert limiter.hit("v", RULE).remaining == 99

@@ -268,6 +268,7 @@ def test_sanic_charges_all_or_nothing_in_one_command(sanic, server):
     assert refusal.json() == {
         "detail": "Too many requests",
         "retry_after": int(refusal.headers["retry-after"]),
+        "rule": "2/3600s",
     }
     assert refusal.headers["x-ratelimit-limit"] == "2"
     assert codes(sanic, "/a", [None] * 3) == [200, 200, 429]
@@ -309,5 +310,27 @@ def test_uvicorn_does_not_start_with_a_bad_variable(tmp_path, server):
     assert "RATE_LIMIT_LIMIT must be a whole number" in exit_log(web)
 
 
-def test_sanic_does_not_start_with_clashing_limiters(tmp_path, server):
-    assert "would share a key" in exit_log(start_sanic(tmp_path, server, "clashing"))
+def test_daphne_closes_a_websocket_that_the_dependency_refuses(tmp_path, server):
+    with Web(tmp_path, "daphne", "fastapi_site:app", **variables(server)) as web:
+        url = f"ws://{HOST}:{web.port}/two-per-route/socket"
+        for _ in range(2):
+            with connect(url, proxy=None, open_timeout=60) as socket:
+                socket.send("a")
+                assert socket.recv() == "a"
+        with pytest.raises(InvalidStatus, match="403"), connect(url, proxy=None, open_timeout=60):
+            pass
+
+
+def test_sanic_adapter(tmp_path, server):
+    with start_sanic(tmp_path, server, "adapted") as web:
+        assert codes(web, "/users/0", [None] * 4) == [404] * 4
+        assert [fetch(web, f"/users/{n}?user=ann").json() for n in (1, 2, 3)] == [2, 1, 0]
+        assert fetch(web, "/users/4?user=ann").json()["rule"] == "3/hour"
+        assert "rl:{user:ann} 3/hour on GET/users/{id}" in server.stored_rules()
+        assert codes(web, "/stream", [None] * 3) == [200, 200, 429]
+        assert codes(web, "/crash", [None] * 3) == [500, 500, 429]
+        with httpx.stream("GET", f"{web.url}/endless", timeout=60, trust_env=False) as response:
+            lines = response.iter_lines()
+            assert next(lines) == "first"
+            assert fetch(web, "/users/0").json()["rule"] == "1 concurrent"
+        eventually(lambda: fetch(web, "/users/0").status_code == 404)

@@ -20,9 +20,12 @@ URL = "redis://127.0.0.1:1"
         ({"algorithm": "leaky"}, "algorithm must be one of log, slide, bucket, quota"),
         ({"missing": "ignore"}, "missing must be one of"),
         ({"on_error": "open"}, "on_error must be one of"),
-        ({"burst": 5}, "burst needs algorithm='bucket'"),
-        ({"algorithm": "bucket", "burst": 10**9}, "366 days to refill"),
-        ({"period_end": 5}, "period_end needs algorithm='quota'"),
+        ({"algorithm": "log", "burst": 5}, "burst applies only to a bucket"),
+        ({"algorithm": "bucket", "burst": 10**9}, "fill within 366 days"),
+        ({"period_end": 5}, "applies only to a quota"),
+        ({"period_end": print}, "period_end needs algorithm='quota'"),
+        ({"algorithm": "quota", "zone": "UTC shadow"}, "zone must be"),
+        ({"lease": 5}, "lease applies only to a concurrent"),
         ({"algorithm": "quota", "period_end": datetime(2030, 1, 1)}, "time zone"),
         ({"algorithm": "quota", "period_end": 1.8e12}, "Unix seconds"),
         ({"cost": -1}, "cost must be a whole number"),
@@ -43,7 +46,7 @@ def test_bad_rule(options, cause):
 
 def test_untidy_rule():
     rule = Rule(" 10.0 PER Minute", algorithm=" Bucket ", burst="5.0", ban=timedelta(minutes=1))
-    assert (rule.limit, rule.algorithm, rule.burst, rule.ban_ms) == (10, "bucket", 5, 60_000)
+    assert repr(rule) == "Rule('10.0 PER Minute bucket burst 5 ban 1m')"
 
 
 @pytest.mark.parametrize("kind", [Limiter, AsyncLimiter])
@@ -55,6 +58,8 @@ def test_untidy_rule():
         (URL, {"prefix": "{app}:"}, "prefix must be text without braces"),
         (URL, {"on_decision": "metrics"}, "on_decision must be"),
         (URL, {"on_decision": asyncio.sleep}, "on_decision must be a plain function"),
+        ("memory://?keys=5", {}, "max_keys"),
+        ("memory://?max_keys=0", {}, "max_keys"),
         ("localhost:6379", {}, "redis://"),
         (URL + "?pasword=x", {}, "pasword"),
     ],
@@ -81,7 +86,12 @@ def test_client_of_the_wrong_kind():
         ({"rules": ["10/fortnight"]}, "unknown unit 'fortnight'"),
         ({"rules": []}, "from 1 to 32 rules"),
         ({"rules": [f"1/{n}s" for n in range(1, 34)]}, "from 1 to 32 rules"),
-        ({"rules": ["10/minute", "20/60s"]}, "'10/minute'.*'20/60s'.* would share a key"),
+        ({"rules": ["10/minute", "10/60s"]}, "'10/60s'.* is given twice"),
+        ({"headers": "draft"}, "headers must be True, False or 'ietf'"),
+        ({"methods": []}, "methods must be"),
+        ({"address_header": "X Real IP"}, "not a header name"),
+        ({"trusted_proxy": "10.0.0.1"}, "no option 'trusted_proxy'"),
+        ({"refund_if": asyncio.sleep}, "refund_if must be a plain function"),
         ({"trusted_proxies": ["10.0.0.0/33"]}, "trusted_proxies.*10.0.0.0/33"),
         ({"trusted_proxies": ["10.1.2.3/8"]}, "host bits"),
         ({"trusted_hops": -1}, "trusted_hops must be"),

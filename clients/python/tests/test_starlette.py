@@ -9,7 +9,7 @@ from servers import PATIENT, eventually
 from web import CLIENT, get
 
 from redis_rl import LimiterError
-from redis_rl.starlette import _Settings, rate_limit_middleware, sliding_window_incr
+from redis_rl.starlette import _Settings, install, rate_limit_middleware, sliding_window_incr
 
 YEAR = 365 * 86_400
 
@@ -36,7 +36,7 @@ async def served(app, times, **options):
 def test_defaults():
     settings = _Settings()
     assert not settings.enabled
-    assert (settings.rule.rate[:2], settings.prefix) == ((100, 60_000), b"rl:")
+    assert (settings.rule.terms.text, settings.prefix) == ("100/60000ms slide", b"rl:")
 
 
 async def test_envelope_states_the_true_wait(build, server):
@@ -55,6 +55,7 @@ async def test_envelope_states_the_true_wait(build, server):
 
 async def test_crash_has_the_headers(build):
     app = build()
+    install(app)
     app.add_api_route("/crash", lambda: 1 / 0)
     response = await get(app, "/crash")
     assert (response.status_code, response.headers["x-ratelimit-remaining"]) == (500, "0")
@@ -75,7 +76,7 @@ async def test_disabled(build, word):
     assert await served(build(ENABLED=word), 3) == 3
 
 
-async def test_passes_options_and_a_missing_client(build, server):
+async def test_passes_options_and_a_missing_client(build, server, caplog):
     app = build()
     assert await served(app, 3, method="OPTIONS") == 3
     app.state.redis = None
@@ -83,6 +84,7 @@ async def test_passes_options_and_a_missing_client(build, server):
     del app.state.redis
     assert await served(app, 3) == 3
     assert server.stored_keys() == []
+    assert caplog.text.count("app.state.redis is not set") == 1
 
 
 @pytest.mark.parametrize(

@@ -14,22 +14,22 @@ async def hello(scope, receive, send):
     await send({"type": "http.response.body", "body": b"hello"})
 
 
-async def get(app, path="/", *, method="GET", peer=CLIENT, headers=None):
+async def get(app, path="/", *, method="GET", peer=CLIENT, **options):
     """Calls an application in this process, which lets a test choose the peer's address."""
     transport = httpx.ASGITransport(app, raise_app_exceptions=False, client=(peer, 1234))
     async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
-        return await client.request(method, path, headers=headers)
+        return await client.request(method, path, **options)
 
 
 async def statuses(app, times, path="/", **options):
     return [(await get(app, path, **options)).status_code for _ in range(times)]
 
 
-def fetch(web, path, headers=None, *, method="GET", source=HOST, content=None):
+def fetch(web, path, headers=None, *, method="GET", source=HOST, **options):
     """One request to a real server, from the loopback address `source`."""
     transport = httpx.HTTPTransport(local_address=source, verify=False)
     with httpx.Client(transport=transport, timeout=60, trust_env=False) as client:
-        return client.request(method, web.url + path, headers=headers, content=content)
+        return client.request(method, web.url + path, headers=headers, **options)
 
 
 async def send_raw(web, requests):

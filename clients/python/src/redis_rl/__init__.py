@@ -1,15 +1,18 @@
 """Rate limiting on Redis or Valkey with the rl module."""
 
-from ._decision import Decision, Verdict
+from ._decision import Decision, RuleUsage, Usage, Verdict
 from ._errors import LimiterError, NeverFitsError, WaitTimeoutError
-from ._keys import Identity
+from ._http.responses import Refusal, envelope_refusal, json_refusal
 from ._limiter import AsyncLimiter, Limiter
-from ._memory import MemoryStorage
-from ._responses import Refusal, envelope_refusal, json_refusal
-from ._rule import Rule
-from ._sources import by_header, by_ip, by_path, by_user
+from ._memory_storage import MemoryStorage
+from ._rules.identity import Identity
+from ._rules.rule import UNLIMITED, Rule
+from ._rules.sources import by_header, by_ip, by_path, by_user
+
+__version__ = "0.2.0"
 
 __all__ = [
+    "UNLIMITED",
     "AsyncLimiter",
     "Decision",
     "Identity",
@@ -19,8 +22,11 @@ __all__ = [
     "NeverFitsError",
     "Refusal",
     "Rule",
+    "RuleUsage",
+    "Usage",
     "Verdict",
     "WaitTimeoutError",
+    "__version__",
     "by_header",
     "by_ip",
     "by_path",

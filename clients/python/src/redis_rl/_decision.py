@@ -1,14 +1,14 @@
 """What a limiter answers."""
 
+import time
 from collections.abc import Iterable, Sequence
 from math import inf
-from time import monotonic, time
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ._check import Check
-from ._rule import Rule
+from ._hit import Call, Charge
+from ._rules.rule import Rule
 
-Origin: TypeAlias = Literal["redis", "memory", "local", "policy", "missing"]
+Origin: TypeAlias = Literal["store", "local", "policy", "missing", "cost", "unlimited"]
 
 NEVER = -1
 
@@ -16,21 +16,29 @@ NEVER = -1
 class Verdict:
     """One rule's part in a decision.
 
-    `origin` says what judged it: `redis`, a `memory` storage, the `local` fallback or the outage
-    `policy` when Redis failed, or a `missing` identity.
+    `origin` says what judged it: the `store`; the `local` fallback or the outage `policy` when
+    Redis failed; or the client, for a `missing` identity, a bad `cost` or an `unlimited` rule.
     """
 
-    __slots__ = ("allowed", "check", "origin", "remaining", "reset_after_ms", "retry_after_ms")
+    __slots__ = (
+        "allowed",
+        "charge",
+        "limit",
+        "origin",
+        "remaining",
+        "reset_after_ms",
+        "retry_after_ms",
+    )
 
-    def __init__(self, check: Check, fields: Sequence[int], origin: Origin) -> None:
-        self.check = check
+    def __init__(self, charge: Charge, fields: Sequence[int], origin: Origin) -> None:
+        self.charge = charge
         self.origin = origin
-        allowed, self.remaining, self.retry_after_ms, self.reset_after_ms = fields
+        allowed, self.remaining, self.retry_after_ms, self.reset_after_ms, self.limit = fields
         self.allowed = allowed == 1
 
     @property
     def rule(self) -> Rule:
-        return self.check.rule
+        return self.charge.rule
 
     @property
     def degraded(self) -> bool:
@@ -41,20 +49,31 @@ class Verdict:
 
 
 def _tightness(verdict: Verdict) -> tuple[float, ...]:
+    if verdict.charge.rule.shadow:
+        return (0,)
+    is_known = verdict.origin != "policy"
+    reset_ms = inf if verdict.reset_after_ms == NEVER else verdict.reset_after_ms
+    if verdict.allowed:
+        return 1, is_known, -verdict.remaining, reset_ms
     wait_ms = inf if verdict.retry_after_ms == NEVER else verdict.retry_after_ms
-    return (
-        not verdict.rule.shadow,
-        not verdict.allowed,
-        verdict.origin != "policy",
-        wait_ms,
-        -verdict.remaining,
-        verdict.reset_after_ms,
-    )
+    return 2, is_known, wait_ms, reset_ms
 
 
 def tightest(verdicts: Sequence[Verdict]) -> Verdict:
     """The denial with the longest wait, or else the rule with the least room."""
     return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_tightness)
+
+
+def all_allowed(verdicts: Iterable[Verdict]) -> bool:
+    return all(verdict.allowed or verdict.rule.shadow for verdict in verdicts)
+
+
+class Receipt(NamedTuple):
+    """What settles one call of a hit, or frees its slots, in the store that charged it."""
+
+    call: Call
+    value: Any
+    is_local: bool
 
 
 class Decision:
@@ -63,14 +82,21 @@ class Decision:
     The figures are those of the tightest rule, and `verdicts` has every rule's own.
     """
 
-    __slots__ = ("_charged_at", "allowed", "decided_at", "tightest", "verdicts")
+    __slots__ = ("_held", "_rules", "_unsettled", "allowed", "decided_at", "tightest", "verdicts")
 
-    def __init__(self, verdicts: Sequence[Verdict]) -> None:
+    def __init__(
+        self,
+        verdicts: Sequence[Verdict],
+        receipts: list[Receipt] | None = None,
+        rules: Sequence[Rule] = (),
+    ) -> None:
+        self._rules = rules
         self.verdicts = verdicts
         self.tightest = tightest(verdicts)
-        self.allowed = self.tightest.allowed or self.tightest.check.rule.shadow
-        self.decided_at = time()
-        self._charged_at: list[float] = []
+        self.allowed = self.tightest.allowed or self.tightest.charge.rule.shadow
+        self.decided_at = time.time()
+        self._unsettled = receipts or []
+        self._held = [receipt for receipt in self._unsettled if receipt.call.has_slots]
 
     @property
     def rule(self) -> Rule:
@@ -78,7 +104,7 @@ class Decision:
 
     @property
     def limit(self) -> int:
-        return self.tightest.check.limit
+        return self.tightest.limit
 
     @property
     def remaining(self) -> int:
@@ -87,28 +113,18 @@ class Decision:
     @property
     def retry_after(self) -> float | None:
         """Seconds until the same hit is allowed: 0 if it was, `None` if it can never fit."""
-        return 0.0 if self.allowed else _seconds(self.tightest.retry_after_ms)
+        return 0.0 if self.allowed else seconds(self.tightest.retry_after_ms)
 
     @property
     def reset_after(self) -> float | None:
         """Seconds until nothing is in use, or `None` if that never happens."""
-        return _seconds(self.tightest.reset_after_ms)
+        return seconds(self.tightest.reset_after_ms)
 
     @property
     def degraded(self) -> bool:
         """Whether the outage policy stood in for Redis on a rule that is enforced."""
         enforced = [verdict for verdict in self.verdicts if not verdict.rule.shadow]
         return any(verdict.degraded for verdict in enforced or self.verdicts)
-
-    def _mark_charged(self) -> None:
-        self._charged_at.append(monotonic())
-
-    def _claim_age_ms(self) -> int | None:
-        """The hit's age, for the first caller only: `pop` is atomic among threads."""
-        try:
-            return int((monotonic() - self._charged_at.pop()) * 1000)
-        except IndexError:
-            return None
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -121,9 +137,40 @@ class Decision:
         )
 
 
-def all_allowed(verdicts: Iterable[Verdict]) -> bool:
-    return all(verdict.allowed or verdict.rule.shadow for verdict in verdicts)
+def refused(rule: Rule, origin: Origin) -> Decision:
+    """For a request that no store needs to judge."""
+    charge = Charge(rule, b"", rule.terms, 0)
+    return Decision([Verdict(charge, (0, 0, NEVER, NEVER, rule.limit), origin)])
 
 
-def _seconds(milliseconds: int) -> float | None:
+class RuleUsage(NamedTuple):
+    """One rule that an identity has used. Times are the seconds that are left."""
+
+    rule: str
+    """Text that `override` and `reset` accept."""
+    name: str | None
+    limit: int
+    used: int
+    reset_after: float | None
+    ban: float
+    override: float
+
+
+class Usage(NamedTuple):
+    ban: float
+    """The seconds that are left of a ban on the whole identity, or 0."""
+    rules: list[RuleUsage]
+
+
+def usage_of(reply: Any) -> Usage:
+    rules = []
+    for text, limit, used, reset_ms, ban_ms, override_ms in reply[1]:
+        rule = text.decode()
+        name = rule.partition("=")[0] if "=" in rule else None
+        times = seconds(reset_ms), ban_ms / 1000, override_ms / 1000
+        rules.append(RuleUsage(rule, name, limit, used, *times))
+    return Usage(reply[0] / 1000, rules)
+
+
+def seconds(milliseconds: int) -> float | None:
     return None if milliseconds == NEVER else milliseconds / 1000

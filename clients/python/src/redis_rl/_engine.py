@@ -1,187 +1,164 @@
-"""Everything that `Limiter` and `AsyncLimiter` do, written once."""
+"""Deciding and settling for `Limiter` and `AsyncLimiter`, written once."""
 
 import logging
-import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from inspect import iscoroutinefunction
-from time import monotonic
-from typing import Any, TypeAlias
+from itertools import repeat
+from typing import Any, TypeAlias, get_args
 
-from . import _commands, _settings
-from ._check import Check
-from ._commands import FORCE, HIT, PEEK, Arguments
-from ._decision import Decision, Verdict, all_allowed
-from ._errors import LimiterError, NeverFitsError, WaitTimeoutError
-from ._keys import IdentityValue, as_identity, checked_prefix
-from ._memory import MemoryStorage
-from ._net.routers import Router
-from ._net.runtime import Failure, Runtime
-from ._rule import OUTAGE_POLICIES, Rule, as_rules, require_distinct
-from ._settings import Count
+from . import _settings
+from ._decision import Decision, Origin, Receipt, Usage, Verdict, all_allowed, usage_of
+from ._errors import LimiterError
+from ._hit import (
+    FORCE,
+    HIT,
+    PEEK,
+    Call,
+    Charge,
+    Hit,
+    Mode,
+    by_slot,
+    charge_of,
+    require_known_names,
+    values_for,
+)
+from ._rules.identity import IdentityValue, as_identity, checked_prefix
+from ._rules.policy import MAX_RULES
+from ._rules.rule import OnError, Rule, Rules, as_rules, varied
+from ._settings import MAX_COUNT, Count, Seconds
+from ._stores.memory import Memory
+from ._stores.opened import Opened
+from ._stores.store import Command, Failure
 
 logger = logging.getLogger("redis_rl")
 
 Cost: TypeAlias = Count | Mapping[str, Count] | None
+Who: TypeAlias = IdentityValue | Mapping[Any, Rules]
 DecisionCallback: TypeAlias = Callable[[Decision], object]
 
 _OUTAGE_RETRY_MS = 1000
-_OUTAGE_POLL = 0.1
-# A refund, a settlement or a reset can make room before the advertised wait is over.
-_LONGEST_POLL = 1.0
-
-
-def _costs(rules: Sequence[Rule], cost: Cost, defaults: Iterable[int]) -> list[int]:
-    """Each rule's cost, from one for all of them or a mapping by name."""
-    if cost is None:
-        return list(defaults)
-    if not isinstance(cost, Mapping):
-        return [_settings.count("cost", cost)] * len(rules)
-    if unknown := cost.keys() - {rule.name for rule in rules}:
-        raise ValueError(f"a cost is given for {unknown.pop()!r}, but no rule has that name")
-    return [
-        _settings.count(f"the cost of {rule.name}", cost[rule.name])
-        if rule.name is not None and rule.name in cost
-        else default
-        for rule, default in zip(rules, defaults, strict=True)
-    ]
-
-
-def _by_slot(router: Router, checks: Iterable[Check]) -> dict[int, list[Check]]:
-    groups: dict[int, list[Check]] = {}
-    for check in checks:
-        groups.setdefault(router.slot(check.key), []).append(check)
-    return groups
-
-
-def _for_next_slot(runtime: Runtime, expires: float) -> float:
-    """A silent node may have spent the deadline; the healthy ones still get their say."""
-    return max(expires, runtime.now() + runtime.deadline / 5)
+_FROM_THE_STORE: Iterable[Origin] = repeat("store")
 
 
 class Engine:
     def __init__(
-        self,
-        router: Callable[[], Router],
-        *,
-        prefix: str,
-        on_error: str,
-        on_decision: DecisionCallback | None,
+        self, stores: Opened, prefix: str, on_error: str, on_decision: DecisionCallback | None
     ) -> None:
         if iscoroutinefunction(on_decision) or not (on_decision is None or callable(on_decision)):
             raise TypeError(f"on_decision must be a plain function, not {on_decision!r}")
+        self.stores = stores
         self.prefix = checked_prefix(prefix)
-        self.on_error = _settings.choice("on_error", on_error, OUTAGE_POLICIES)
-        self._router = router
+        self._on_error = _settings.choice("on_error", on_error, get_args(OnError))
         self._on_decision = on_decision
         self._callback_has_failed = False
-        self._local = MemoryStorage()
+        self._local = Memory()
 
-    def checks(
-        self,
-        identity: IdentityValue,
-        given: Sequence[Rule | str],
-        cost: Cost = None,
-        route: str | None = None,
-    ) -> list[Check]:
-        rules, who = as_rules(given), as_identity(identity)
-        checks = []
-        for rule, units in zip(rules, _costs(rules, cost, (r.cost for r in rules)), strict=True):
-            if "period_end" in rule.callbacks:
-                raise ValueError(f"without a request, {rule!r} needs a value for period_end")
-            key = rule.key_for(self.prefix, who, route)
-            checks.append(Check(rule, key, rule.limit, units, rule.period_end_ms))
-        if len(checks) > 1:
-            require_distinct((check.base, check.rule) for check in checks)
-        return checks
+    def key(self, identity: IdentityValue) -> bytes:
+        return b"%b{%b}" % (self.prefix, as_identity(identity).encode())
 
-    async def hit(self, checks: Sequence[Check]) -> Decision:
-        if len(checks) == 1:
-            check, router = checks[0], self._router()
-            if not check.lone_hit:
-                check.lone_hit = (_commands.judge(checks, HIT),)
-            expires = router.runtime.now() + router.runtime.deadline
-            (reply,) = await router.send(check.key, check.lone_hit, expires)
-            decision = Decision(self._verdicts(checks, reply, HIT))
+    def hit_of(self, charges: Sequence[Charge], rules: Sequence[Rule] = ()) -> Hit:
+        return Hit(charges, [Call(group) for group in by_slot(charges, self.stores.slot_of)], rules)
+
+    def direct_hit(self, who: Who, rules: Rules, options: Mapping[str, Any]) -> Hit:
+        """The hit that a call without a request describes."""
+        given = {setting: value for setting, value in options.items() if value is not None}
+        route = given.pop("route", None)
+        if unknown := options.keys() - {"cost", "limit", "period_end", "route"}:
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        if isinstance(who, Mapping) and rules:
+            raise TypeError("with several identities, the rules go in the mapping")
+        policies = who.items() if isinstance(who, Mapping) else [(who, rules)]
+        keyed = [(self.key(one), rule) for one, policy in policies for rule in as_rules(policy)]
+        if not 1 <= len(keyed) <= MAX_RULES:
+            raise ValueError(f"give from 1 to {MAX_RULES} rules, not {len(keyed)}")
+        all_rules = [rule for _, rule in keyed]
+        require_known_names(all_rules, given)
+        charges: dict[object, Charge] = {}
+        for key, rule in keyed:
+            values = values_for(rule, given)
+            if lacking := rule.callbacks.keys() - values.keys():
+                setting = min(lacking)
+                raise ValueError(
+                    f"without a request, the {setting} callback of {rule!r} cannot run: "
+                    f"pass its value as {setting}="
+                )
+            charge = charge_of(rule, key, route, values)
+            if charge and charges.setdefault(charge.counter, charge) is not charge:
+                raise ValueError(f"{rule!r} is given twice: give one of them another name")
+        if not charges:
+            return Hit([Charge(rule, key, rule.terms, 0)], [], all_rules)
+        return self.hit_of(list(charges.values()), all_rules)
+
+    async def hit(self, hit: Hit) -> Decision:
+        if hit.has_slots:
+            decision = await self.stores.here().runtime.finish(self.judge(hit, HIT), self.refund)
         else:
-            decision = Decision(await self._judge(checks, HIT))
-        if decision.allowed:
-            decision._mark_charged()
+            decision = await self.judge(hit, HIT)
         if self._on_decision is not None:
             self.report(decision)
         return decision
 
-    def hit_without_redis(self, checks: Sequence[Check]) -> Decision:
-        decision = Decision(self._apply_outage_policy(checks, HIT))
-        self.report(decision)
-        return decision
+    async def force(self, hit: Hit) -> Decision:
+        return await self.stores.here().runtime.finish(self.judge(hit, FORCE))
 
-    async def peek(self, checks: Sequence[Check]) -> Decision:
-        return Decision(await self._judge(checks, PEEK))
-
-    async def refund(self, decision: Decision | None) -> bool:
-        return await self.settle(decision, 0, {})
-
-    async def settle(
-        self, decision: Decision | None, cost: Cost, named: Mapping[str, Count]
-    ) -> bool:
-        if decision is None:
-            return False
-        verdicts = decision.verdicts
-        if isinstance(cost, int | float | str) and any(
-            verdict.rule.name == "cost" for verdict in verdicts
-        ):
-            named = {**named, "cost": cost}
-            cost = None
-        if (cost is None) == (not named):
-            raise ValueError("give the true cost either as one argument or by the names of rules")
-        true_costs = _costs(
-            [verdict.rule for verdict in verdicts],
-            named or cost,
-            (verdict.check.cost for verdict in verdicts),
-        )
-        age_ms = decision._claim_age_ms()
-        if age_ms is None:
-            return False
-        return await self._correct(zip(verdicts, true_costs, strict=True), age_ms)
-
-    async def reset(self, checks: Sequence[Check]) -> None:
-        keys = [key for check in checks for key in check.keys]
-        self._local._forget(keys)
-        # One key at a time, because a command with several is refused while their slot moves.
-        await self.execute(keys[0], [_commands.command(b"DEL", key) for key in keys])
-
-    async def wait(self, make_checks: Callable[[], list[Check]], timeout: float | None) -> Decision:
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout must be seconds from 0 up, or None, not {timeout!r}")
-        started = monotonic()
-        while True:
-            decision = await self.hit(make_checks())
-            left = float("inf") if timeout is None else started + timeout - monotonic()
-            unjudged = any(v.origin == "policy" and not v.rule.shadow for v in decision.verdicts)
-            if decision.retry_after is None:
-                raise NeverFitsError(f"no wait would make room under {decision.rule!r}")
-            if unjudged:
-                await self.refund(decision)
-                pause = _OUTAGE_POLL
-            elif decision.allowed:
-                return decision
-            else:
-                pause = min(decision.retry_after, _LONGEST_POLL)
-            if left <= 0:
-                cause = "Redis is unavailable" if unjudged else f"{decision.rule!r} has no room"
-                raise WaitTimeoutError(f"{cause} within {timeout} s")
-            # Workers that were told the same wait should not all return at once.
-            jitter = random.uniform(0, pause / 10 + 0.002)
-            await self._router().runtime.sleep(min(pause + jitter, left))
-
-    async def execute(self, key: bytes, commands: Sequence[bytes]) -> list[Any]:
-        """Commands to which no outage policy applies."""
-        router = self._router()
-        replies = await router.send(key, commands, router.runtime.now() + router.runtime.deadline)
-        for reply in replies:
+    async def judge(self, hit: Hit, mode: Mode, on_error: str | None = None) -> Decision:
+        """Sends the calls in order. A denial stops them, and the earlier ones are refunded."""
+        if not hit.calls:
+            verdict = Verdict(hit.charges[0], (1, MAX_COUNT, 0, 0, MAX_COUNT), "unlimited")
+            return Decision([verdict], rules=hit.rules)
+        store = self.stores.here()
+        runtime = store.runtime
+        expires = runtime.now() + runtime.deadline
+        verdicts: list[Verdict] = []
+        receipts: list[Receipt] = []
+        for call in hit.calls:
+            reply = await store.send(call.judge(mode), expires)
             if isinstance(reply, Failure):
-                raise LimiterError(reply.message)
-        return replies
+                verdicts += self.without_redis(call.charges, mode, receipts, on_error)
+            else:
+                receipt, rows = call.read(reply)
+                verdicts += map(Verdict, call.charges, rows, _FROM_THE_STORE)
+                if receipt is not None:
+                    receipts.append(Receipt(call, receipt, False))
+            if len(hit.calls) > 1:
+                if mode not in (PEEK, FORCE) and not all_allowed(verdicts):
+                    await self.refund(Decision(verdicts, receipts))
+                    receipts = []
+                    break
+                # A silent node may have spent the deadline; the healthy ones still get their say.
+                expires = max(expires, runtime.now() + runtime.deadline / 5)
+        if not hit.has_one_key or isinstance(reply, Failure):
+            verdicts.sort(key=lambda verdict: hit.charges.index(verdict.charge))
+        return Decision(verdicts, receipts, hit.rules)
+
+    def without_redis(
+        self,
+        charges: Sequence[Charge],
+        mode: Mode,
+        receipts: list[Receipt],
+        on_error: str | None = None,
+    ) -> list[Verdict]:
+        """Applies the outage policy. A charge in local memory adds to `receipts`."""
+        verdicts, local = [], []
+        for charge in charges:
+            policy, limit = on_error or charge.rule.on_error or self._on_error, charge.terms.limit
+            if policy == "local":
+                local.append(charge)
+            elif policy == "allow":
+                verdicts.append(Verdict(charge, (1, limit, 0, 0, limit), "policy"))
+            else:
+                verdicts.append(Verdict(charge, (0, 0, _OUTAGE_RETRY_MS, 0, limit), "policy"))
+        if local:
+            call = Call(local)
+            command = call.judge(mode if all_allowed(verdicts) else PEEK)
+            receipt, rows = call.read(self._local.execute(command.words))
+            verdicts += [
+                Verdict(c, row, "local") for c, row in zip(call.charges, rows, strict=True)
+            ]
+            if receipt is not None:
+                receipts.append(Receipt(call, receipt, True))
+        return verdicts
 
     def report(self, decision: Decision) -> None:
         try:
@@ -192,80 +169,129 @@ class Engine:
                 self._callback_has_failed = True
                 logger.exception("on_decision failed; its further failures are not logged")
 
-    async def _judge(self, checks: Sequence[Check], mode: Arguments) -> list[Verdict]:
-        """One pipeline for each slot: the enforced rules as one command, then each shadow rule."""
-        router = self._router()
-        runtime = router.runtime
-        expires = runtime.now() + runtime.deadline
-        verdicts: list[Verdict] = []
-        last_reply_at = None
-        for group in _by_slot(router, sorted(checks, key=lambda c: c.rule.shadow)).values():
-            enforced = [check for check in group if not check.rule.shadow]
-            batches = [enforced] if enforced else []
-            batches += [[check] for check in group if check.rule.shadow]
-            commands = [_commands.judge(batch, mode) for batch in batches]
-            replies = await router.send(group[0].key, commands, expires)
-            earlier = verdicts.copy()
-            for batch, reply in zip(batches, replies, strict=True):
-                verdicts += self._verdicts(batch, reply, mode)
-            if mode is HIT and not all_allowed(verdicts):
-                if last_reply_at is not None:
-                    charged = [(verdict, 0) for verdict in earlier if not verdict.rule.shadow]
-                    await self._correct(charged, int((monotonic() - last_reply_at) * 1000))
-                break
-            last_reply_at = monotonic()
-            expires = _for_next_slot(runtime, expires)
-        return sorted(verdicts, key=lambda verdict: checks.index(verdict.check))
+    async def settle(
+        self, decision: Decision | None, cost: Cost, named: Mapping[str, Count]
+    ) -> bool:
+        if decision is None:
+            return False
+        true_costs = _true_costs(decision, cost, named)
+        return await self.stores.here().runtime.finish(self._settle(decision, true_costs))
 
-    def _verdicts(self, checks: Sequence[Check], reply: Any, mode: Arguments) -> list[Verdict]:
+    async def refund(self, decision: Decision | None, keeps_slots: bool = False) -> bool:
+        async def refund(decision: Decision) -> bool:
+            nothing = {verdict.rule.name: 0 for verdict in decision.verdicts}
+            is_settled = await self._settle(decision, nothing)
+            if not keeps_slots:
+                await self._release(decision)
+            return is_settled
+
+        return decision is not None and await self.stores.here().runtime.finish(refund(decision))
+
+    async def release(self, decision: Decision | None) -> bool:
+        if decision is None or not decision._held:
+            return False
+        return await self.stores.here().runtime.finish(self._release(decision))
+
+    async def renew(self, decision: Decision | None) -> bool:
+        held = list(decision._held) if decision is not None else []
+        replies = [await self._send(r, r.call.command(b"RENEW", r.value)) for r in held]
+        return bool(held) and all(not isinstance(r, Failure) and r[0] == 1 for r in replies)
+
+    async def _settle(self, decision: Decision, true_costs: Mapping[str | None, int]) -> bool:
+        receipts = _claim(decision._unsettled)
+        is_complete = bool(receipts) and all(v.origin != "policy" for v in decision.verdicts)
+        for receipt in receipts:
+            command = receipt.call.settle(receipt.value, true_costs)
+            if command and isinstance(reply := await self._send(receipt, command), Failure):
+                is_complete = False
+                if not reply.may_have_run:
+                    decision._unsettled.append(receipt)
+        return is_complete
+
+    async def _release(self, decision: Decision) -> bool:
+        receipts = _claim(decision._held)
+        for receipt in receipts:
+            command = receipt.call.command(b"RELEASE", receipt.value)
+            if isinstance(await self._send(receipt, command), Failure):
+                decision._held.append(receipt)
+        return bool(receipts) and not decision._held
+
+    async def _send(self, receipt: Receipt | None, command: Command) -> Any:
+        if receipt is not None and receipt.is_local:
+            return self._local.execute(command.words)
+        store = self.stores.here()
+        return await store.send(command, store.runtime.now() + store.runtime.deadline)
+
+    async def execute(self, *words: bytes) -> Any:
+        """A command to which no outage policy applies."""
+        reply = await self._send(None, Command(*words))
         if isinstance(reply, Failure):
-            return self._apply_outage_policy(checks, mode)
-        if len(reply) == 4:
-            return [Verdict(checks[0], reply, "redis")]
-        return [Verdict(check, row, "redis") for check, row in zip(checks, reply[2], strict=True)]
+            raise LimiterError(reply.message)
+        return reply
 
-    def _apply_outage_policy(self, checks: Sequence[Check], mode: Arguments) -> list[Verdict]:
-        verdicts, local = [], []
-        for check in checks:
-            policy = check.rule.on_error or self.on_error
-            if policy == "local":
-                local.append(check)
-            elif policy == "allow":
-                verdicts.append(Verdict(check, (1, check.limit, 0, 0), "policy"))
-            else:
-                verdicts.append(Verdict(check, (0, 0, _OUTAGE_RETRY_MS, 0), "policy"))
-        if local:
-            charge = mode is HIT and all_allowed(verdicts)
-            verdicts += (self._local._hit if charge else self._local._peek)(local, "local")
-        return verdicts
+    async def usage(self, identity: IdentityValue) -> Usage:
+        return usage_of(await self.execute(b"RL.USAGE", self.key(identity)))
 
-    async def _correct(self, true_costs: Iterable[tuple[Verdict, int]], age_ms: int) -> bool:
-        """Refunds or forces the difference wherever a hit is known to have been charged."""
-        refunds, surcharges, complete = [], [], True
-        for verdict, true_cost in true_costs:
-            difference = true_cost - verdict.check.cost
-            if not difference or not verdict.allowed:
-                continue
-            if verdict.origin == "policy":
-                complete = False
-            elif difference < 0:
-                refund = verdict.check.refund_of(-difference)
-                if verdict.origin == "redis":
-                    refunds.append(refund)
-                else:
-                    self._local._refund(refund, age_ms)
-            elif surcharge := verdict.check.surcharge_of(difference):
-                if verdict.origin == "redis":
-                    surcharges.append(surcharge)
-                else:
-                    self._local._force(surcharge)
+    async def override(
+        self,
+        identity: IdentityValue,
+        rule: Rule | str,
+        limit: Count,
+        seconds: Seconds,
+        route: str | None,
+    ) -> None:
+        if len(rules := as_rules(rule)) > 1:
+            raise ValueError(f"an override is for one rule, not {len(rules)}")
+        amount = b"%d" % _settings.count("limit", limit)
+        words = self.key(identity), _policy(rules, route), amount, _duration(seconds)
+        await self.execute(b"RL.OVERRIDE", *words)
 
-        router = self._router()
-        runtime = router.runtime
-        expires = runtime.now() + runtime.deadline
-        for checks, mode in ((refunds, _commands.refund(age_ms)), (surcharges, FORCE)):
-            for group in _by_slot(router, checks).values():
-                (reply,) = await router.send(group[0].key, [_commands.judge(group, mode)], expires)
-                complete = complete and not isinstance(reply, Failure)
-                expires = _for_next_slot(runtime, expires)
-        return complete
+    async def ban(self, identity: IdentityValue, seconds: Seconds) -> None:
+        await self.execute(b"RL.BAN", self.key(identity), _duration(seconds))
+
+    async def reset(self, identity: IdentityValue, rules: Rules, route: str | None) -> None:
+        if route and not rules:
+            raise ValueError("with a route, name the rules to reset")
+        words = [b"RL.RESET", self.key(identity)]
+        if rules:
+            words.append(_policy(as_rules(rules), route))
+        self._local.execute(words)
+        await self.execute(*words)
+
+
+def _policy(rules: Sequence[Rule], route: str | None) -> bytes:
+    return ";".join(varied(rule.terms, route, None, None).text for rule in rules).encode()
+
+
+def _duration(seconds: Seconds) -> bytes:
+    return _settings.seconds_text(_settings.milliseconds("seconds", seconds, least="0")).encode()
+
+
+def _claim(receipts: list[Receipt]) -> list[Receipt]:
+    """Empties the list. Each receipt goes to one caller, since `pop` is atomic among threads."""
+    claimed = []
+    with suppress(IndexError):
+        while True:
+            claimed.append(receipts.pop(0))
+    return claimed
+
+
+def _true_costs(
+    decision: Decision, cost: Cost, named: Mapping[str, Count]
+) -> dict[str | None, int]:
+    """The true costs by the names of rules, where `None` stands for the rules without a name."""
+    rates = [v.charge for v in decision.verdicts if not v.charge.terms.is_concurrent]
+    if isinstance(cost, int | float | str) and any(rate.rule.name == "cost" for rate in rates):
+        named, cost = {**named, "cost": cost}, None
+    if (cost is None) == (not named):
+        raise ValueError("give the true cost either as one argument or by the names of rules")
+    if named or isinstance(cost, Mapping):
+        by_name = cost if isinstance(cost, Mapping) else named
+        require_known_names([*(rate.rule for rate in rates), *decision._rules], {"cost": by_name})
+        return {name: _settings.count(f"the cost of {name}", by_name[name]) for name in by_name}
+    if len({rate.cost for rate in rates}) > 1:
+        raise ValueError(
+            "the rules were charged different costs, so give the true ones by name, "
+            "as in settle(decision, tokens=1500)"
+        )
+    return dict.fromkeys([rate.rule.name for rate in rates], _settings.count("cost", cost))

@@ -4,7 +4,7 @@ from redis.exceptions import RedisError
 
 
 class LimiterError(RedisError):
-    """Redis failed a call that has no outage policy: `reset`, or a bare count."""
+    """Redis failed a call that has no outage policy: an operator's, or a bare count."""
 
 
 class WaitTimeoutError(TimeoutError):

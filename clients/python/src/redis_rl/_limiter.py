@@ -1,259 +1,304 @@
 """The two public faces of the engine."""
 
-import asyncio
-import os
 import weakref
-from contextlib import suppress
-from functools import partial
-from typing import TypeVar
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypedDict
+from urllib.parse import parse_qsl, urlsplit
 
 import redis
 import redis.asyncio
 
-from . import _settings
-from ._decision import Decision
-from ._engine import Cost, DecisionCallback, Engine
-from ._keys import IdentityValue
-from ._net.aio import AsyncRuntime
-from ._net.blocking import BlockingRuntime, run
-from ._net.endpoint import Layout, layout_of
-from ._net.routers import Router, open_router
-from ._rule import Rule
+from . import _settings, _waiting
+from ._acquire import Acquisition, AsyncAcquisition
+from ._decision import Decision, Usage
+from ._engine import Cost, DecisionCallback, Engine, Who
+from ._hit import PEEK
+from ._rules.identity import IdentityValue
+from ._rules.rule import Moment, OnError, Rule
 from ._settings import Count, Seconds
+from ._stores.memory import Memory
+from ._stores.network.blocking import run
+from ._stores.network.endpoint import Layout, layout_of
+from ._stores.opened import PerLoop, PerProcess
 
-_L = TypeVar("_L", bound="Limiter")
-_A = TypeVar("_A", bound="AsyncLimiter")
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
 
 DEFAULT_DEADLINE = 0.25
 DEFAULT_PREFIX = "rl:"
 
 
-class _PerProcess:
-    """A forked child starts afresh, without its parent's sockets, locks and threads."""
-
-    def __init__(self, layout: Layout, deadline: float) -> None:
-        self._layout = layout
-        self._deadline = deadline
-        self._routers: dict[int, Router] = {}
-
-    def router(self) -> Router:
-        pid = os.getpid()
-        return self._routers.get(pid) or self._routers.setdefault(
-            pid, open_router(self._layout, BlockingRuntime(self._deadline))
-        )
-
-    def close(self) -> None:
-        if router := self._routers.pop(os.getpid(), None):
-            router.close()
+class LimiterOptions(TypedDict, total=False):
+    prefix: str
+    deadline: Seconds
+    on_error: OnError
+    on_decision: DecisionCallback | None
 
 
-class _PerLoop:
-    """A connection works only on the loop that opened it. A forked child runs a loop of its own."""
+class HitOptions(TypedDict, total=False):
+    """All but `route` are one value for every rule, or a mapping by rule name."""
 
-    def __init__(self, layout: Layout, deadline: float) -> None:
-        self.layout = layout
-        self._deadline = deadline
-        self._open: dict[asyncio.AbstractEventLoop, tuple[Router, AsyncRuntime]] = {}
-
-    def router(self) -> Router:
-        loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            for other in list(self._open):
-                if other.is_closed():
-                    self._open.pop(other, None)
-            runtime = AsyncRuntime(self._deadline)
-            self._open[loop] = open_router(self.layout, runtime), runtime
-        return self._open[loop][0]
-
-    def close_here(self) -> list["asyncio.Task[None]"]:
-        """Closes the running loop's connections, and returns the tasks that are winding down."""
-        opened = self._open.pop(asyncio.get_running_loop(), None)
-        if opened is None:
-            return []
-        opened[0].close()
-        return opened[1].cancel_tasks()
-
-    def close_everywhere(self) -> None:
-        for loop in list(self._open):
-            with suppress(RuntimeError):  # The loop is closed.
-                loop.call_soon_threadsafe(self.close_here)
+    cost: Cost
+    limit: Count | Mapping[str, Count | None] | None
+    period_end: Moment | Mapping[str, Moment | None] | None
+    route: str | None
+    """The route or group whose count is meant, such as `POST/login`."""
 
 
-class Limiter:
-    """Rate limits for blocking code. Threads and forked workers may share one.
-
-    Args:
-        client: a redis-py `Redis`, `RedisCluster` or `Sentinel.master_for()`. Only its settings
-            are used: the limiter opens connections of its own, when it first needs them.
-        prefix: starts every key.
-        deadline: how many seconds a call waits for Redis.
-        on_error: when Redis fails, `allow` or `deny` the hit, or limit it in `local` memory.
-        on_decision: is called with the decision on every hit.
-    """
+class _BaseLimiter:
+    _api: ModuleType
+    _engine: Engine
 
     def __init__(
         self,
-        client: redis.Redis | redis.RedisCluster,
+        client: Any,
         *,
         prefix: str = DEFAULT_PREFIX,
         deadline: Seconds = DEFAULT_DEADLINE,
-        on_error: str = "allow",
+        on_error: OnError = "local",
         on_decision: DecisionCallback | None = None,
     ) -> None:
+        """
+        Args:
+            client: a redis-py `Redis`, `RedisCluster` or `Sentinel.master_for()`. Only its
+                settings are used: the limiter opens connections of its own, when it needs them.
+            prefix: starts every key.
+            deadline: how many seconds a call waits for Redis.
+            on_error: when Redis fails, limit the hit in `local` memory, `allow` it or `deny` it.
+            on_decision: is called with the decision on every hit.
+        """
+        target = client if isinstance(client, Memory) else layout_of(client, self._api)
         seconds = _settings.milliseconds("deadline", deadline) / 1000
-        self._connections = _PerProcess(layout_of(client, redis), seconds)
-        self._engine = Engine(
-            self._connections.router, prefix=prefix, on_error=on_error, on_decision=on_decision
-        )
-        weakref.finalize(self, self._connections.close).atexit = False
+        self._start(target, seconds, prefix, on_error, on_decision)
+
+    def _start(self, target: Layout | Memory, deadline: float, *options: Any) -> None:
+        raise NotImplementedError
 
     @classmethod
-    def from_url(
-        cls: type[_L],
-        url: str,
-        *,
-        prefix: str = DEFAULT_PREFIX,
-        deadline: Seconds = DEFAULT_DEADLINE,
-        on_error: str = "allow",
-        on_decision: DecisionCallback | None = None,
-    ) -> _L:
-        """For a single server at a `redis://`, `rediss://` or `unix://` URL."""
-        client = redis.Redis.from_url(url.strip())
-        return cls(
-            client, prefix=prefix, deadline=deadline, on_error=on_error, on_decision=on_decision
-        )
+    def from_url(cls, url: str, **options: "Unpack[LimiterOptions]") -> "Self":
+        """For one server at a `redis://`, `rediss://` or `unix://` URL, or for `memory://`."""
+        parts = urlsplit(url := url.strip())
+        if parts.scheme != "memory":
+            return cls(cls._api.Redis.from_url(url), **options)
+        settings: dict[str, Any] = dict(parse_qsl(parts.query, keep_blank_values=True))
+        if parts.netloc or parts.path.strip("/") or settings.keys() - {"max_keys"}:
+            raise ValueError(f"write memory:// or memory://?max_keys=100000, not {url!r}")
+        return cls(Memory(**settings), **options)
 
-    def hit(self, identity: IdentityValue, *rules: Rule | str, cost: Cost = None) -> Decision:
-        """Charges every rule, or none. `cost` is one number, or a mapping by rule name."""
-        return run(self._engine.hit(self._engine.checks(identity, rules, cost)))
+    def clear(self) -> None:
+        """Forgets all that a `memory://` limiter holds, as between two tests."""
+        memory = self._engine.stores.target
+        if not isinstance(memory, Memory):
+            raise TypeError("clear() is for memory://; on Redis, reset one identity at a time")
+        memory.clear()
 
-    def peek(
-        self,
-        identity: IdentityValue,
-        *rules: Rule | str,
-        cost: Cost = None,
-        route: str | None = None,
+
+class Limiter(_BaseLimiter):
+    """Rate limits for blocking code. Threads and forked workers may share one.
+
+    A call takes an identity and its rules, or a mapping from several identities to their rules.
+    """
+
+    _api = redis
+
+    def _start(self, target: Layout | Memory, deadline: float, *options: Any) -> None:
+        self._stores = PerProcess(target, deadline)
+        self._engine = Engine(self._stores, *options)
+        weakref.finalize(self._engine, self._stores.close).atexit = False
+
+    def hit(self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]") -> Decision:
+        """Charges every rule, or none."""
+        return run(self._engine.hit(self._engine.direct_hit(identity, rules, options)))
+
+    def peek(self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]") -> Decision:
+        """What `hit` would decide, without charging."""
+        return run(self._engine.judge(self._engine.direct_hit(identity, rules, options), PEEK))
+
+    def charge(
+        self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
     ) -> Decision:
-        """What `hit` would decide, without charging. `route` names a per-route limit."""
-        return run(self._engine.peek(self._engine.checks(identity, rules, cost, route)))
-
-    def refund(self, decision: Decision | None) -> bool:
-        """Gives an allowed hit back. False if that was done before, or could not be done."""
-        return run(self._engine.refund(decision))
-
-    def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
-        """Corrects an allowed hit to its true cost, even past the limit. Answers like `refund`."""
-        return run(self._engine.settle(decision, cost, costs))
-
-    def reset(self, identity: IdentityValue, *rules: Rule | str, route: str | None = None) -> None:
-        """Forgets what was used, and lifts the rules' bans. Raises `LimiterError` in an outage."""
-        run(self._engine.reset(self._engine.checks(identity, rules, None, route)))
+        """Records a cost that has been incurred, even past the limit."""
+        return run(self._engine.force(self._engine.direct_hit(identity, rules, options)))
 
     def wait(
         self,
-        identity: IdentityValue,
+        identity: Who,
         *rules: Rule | str,
-        cost: Cost = None,
         timeout: float | None = None,
+        **options: "Unpack[HitOptions]",
     ) -> Decision:
-        """Blocks until the hit is charged, also through an outage.
+        """Blocks until it is this hit's turn, also through an outage.
 
-        Raises `WaitTimeoutError` after `timeout` seconds, or `NeverFitsError`.
+        Raises `NeverFitsError`, or `WaitTimeoutError` as soon as `timeout` seconds cannot do.
         """
-        return run(self._engine.wait(partial(self._engine.checks, identity, rules, cost), timeout))
+        hit = self._engine.direct_hit(identity, rules, options)
+        return run(_waiting.wait(self._engine, hit, timeout))
+
+    def acquire(
+        self,
+        identity: Who,
+        *rules: Rule | str,
+        timeout: float | None = None,
+        **options: "Unpack[HitOptions]",
+    ) -> Acquisition:
+        """`wait` as a `with` block or a decorator, which holds the hit's slots until it ends."""
+        return Acquisition(self._engine, self._engine.direct_hit(identity, rules, options), timeout)
+
+    def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
+        """Corrects an allowed hit to its true cost, even past the limit.
+
+        False if that was done before, or could not be done. It is always safe to try again.
+        """
+        return run(self._engine.settle(decision, cost, costs))
+
+    def refund(self, decision: Decision | None) -> bool:
+        """Gives an allowed hit back, with its slots. Answers like `settle`."""
+        return run(self._engine.refund(decision))
+
+    def renew(self, decision: Decision | None) -> bool:
+        """Starts the leases of a hit's slots again. False if one has lapsed, or Redis failed."""
+        return run(self._engine.renew(decision))
+
+    def release(self, decision: Decision | None) -> bool:
+        """Frees a hit's slots. False if it holds none, or Redis failed."""
+        return run(self._engine.release(decision))
+
+    def usage(self, identity: IdentityValue) -> Usage:
+        """Every rule that the identity has used. Raises `LimiterError` in an outage."""
+        return run(self._engine.usage(identity))
+
+    def override(
+        self,
+        identity: IdentityValue,
+        rule: Rule | str,
+        limit: Count,
+        seconds: Seconds,
+        *,
+        route: str | None = None,
+    ) -> None:
+        """Gives the identity another limit for a while; 0 ends that. Raises like `usage`."""
+        run(self._engine.override(identity, rule, limit, seconds, route))
+
+    def ban(self, identity: IdentityValue, seconds: Seconds) -> None:
+        """Has every rule deny the identity for a while; 0 ends that. Raises like `usage`."""
+        run(self._engine.ban(identity, seconds))
+
+    def reset(self, identity: IdentityValue, *rules: Rule | str, route: str | None = None) -> None:
+        """Forgets the use and the bans of these rules, or of all. Raises like `usage`."""
+        run(self._engine.reset(identity, rules, route))
 
     def close(self) -> None:
         """Closes the limiter's connections. A later call opens new ones."""
-        self._connections.close()
+        self._stores.close()
 
-    def __enter__(self: _L) -> _L:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
 
-class AsyncLimiter:
-    """`Limiter` for asyncio, on a `redis.asyncio` client. It may be made before any loop runs."""
+class AsyncLimiter(_BaseLimiter):
+    """`Limiter` for asyncio, on a `redis.asyncio` client. It may be made before any loop runs.
 
-    def __init__(
-        self,
-        client: redis.asyncio.Redis | redis.asyncio.RedisCluster,
-        *,
-        prefix: str = DEFAULT_PREFIX,
-        deadline: Seconds = DEFAULT_DEADLINE,
-        on_error: str = "allow",
-        on_decision: DecisionCallback | None = None,
-    ) -> None:
-        seconds = _settings.milliseconds("deadline", deadline) / 1000
-        self._connections = _PerLoop(layout_of(client, redis.asyncio), seconds)
-        self._engine = Engine(
-            self._connections.router, prefix=prefix, on_error=on_error, on_decision=on_decision
-        )
-        weakref.finalize(self._engine, self._connections.close_everywhere).atexit = False
+    A charge, settlement, refund or release that has begun completes even if its task is cancelled.
+    """
 
-    @classmethod
-    def from_url(
-        cls: type[_A],
-        url: str,
-        *,
-        prefix: str = DEFAULT_PREFIX,
-        deadline: Seconds = DEFAULT_DEADLINE,
-        on_error: str = "allow",
-        on_decision: DecisionCallback | None = None,
-    ) -> _A:
-        """For a single server at a `redis://`, `rediss://` or `unix://` URL."""
-        client = redis.asyncio.Redis.from_url(url.strip())
-        return cls(
-            client, prefix=prefix, deadline=deadline, on_error=on_error, on_decision=on_decision
-        )
+    _api = redis.asyncio
 
-    async def hit(self, identity: IdentityValue, *rules: Rule | str, cost: Cost = None) -> Decision:
-        """Charges every rule, or none. `cost` is one number, or a mapping by rule name."""
-        return await self._engine.hit(self._engine.checks(identity, rules, cost))
+    def _start(self, target: Layout | Memory, deadline: float, *options: Any) -> None:
+        self._stores = PerLoop(target, deadline)
+        self._engine = Engine(self._stores, *options)
+        weakref.finalize(self._engine, self._stores.close_everywhere).atexit = False
+
+    async def hit(
+        self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
+    ) -> Decision:
+        """See `Limiter.hit`."""
+        return await self._engine.hit(self._engine.direct_hit(identity, rules, options))
 
     async def peek(
-        self,
-        identity: IdentityValue,
-        *rules: Rule | str,
-        cost: Cost = None,
-        route: str | None = None,
+        self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
     ) -> Decision:
-        """What `hit` would decide, without charging. `route` names a per-route limit."""
-        return await self._engine.peek(self._engine.checks(identity, rules, cost, route))
+        """See `Limiter.peek`."""
+        return await self._engine.judge(self._engine.direct_hit(identity, rules, options), PEEK)
 
-    async def refund(self, decision: Decision | None) -> bool:
-        """Gives an allowed hit back. False if that was done before, or could not be done."""
-        return await self._engine.refund(decision)
+    async def charge(
+        self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
+    ) -> Decision:
+        """See `Limiter.charge`."""
+        return await self._engine.force(self._engine.direct_hit(identity, rules, options))
+
+    async def wait(
+        self,
+        identity: Who,
+        *rules: Rule | str,
+        timeout: float | None = None,
+        **options: "Unpack[HitOptions]",
+    ) -> Decision:
+        """See `Limiter.wait`. A wait that is cancelled is refunded."""
+        hit = self._engine.direct_hit(identity, rules, options)
+        return await _waiting.wait(self._engine, hit, timeout)
+
+    def acquire(
+        self,
+        identity: Who,
+        *rules: Rule | str,
+        timeout: float | None = None,
+        **options: "Unpack[HitOptions]",
+    ) -> AsyncAcquisition:
+        """`wait` as an `async with` block or a decorator, which holds the slots until it ends."""
+        hit = self._engine.direct_hit(identity, rules, options)
+        return AsyncAcquisition(self._engine, hit, timeout)
 
     async def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
-        """Corrects an allowed hit to its true cost, even past the limit. Answers like `refund`."""
+        """See `Limiter.settle`."""
         return await self._engine.settle(decision, cost, costs)
+
+    async def refund(self, decision: Decision | None) -> bool:
+        """See `Limiter.refund`."""
+        return await self._engine.refund(decision)
+
+    async def renew(self, decision: Decision | None) -> bool:
+        """See `Limiter.renew`."""
+        return await self._engine.renew(decision)
+
+    async def release(self, decision: Decision | None) -> bool:
+        """See `Limiter.release`."""
+        return await self._engine.release(decision)
+
+    async def usage(self, identity: IdentityValue) -> Usage:
+        """See `Limiter.usage`."""
+        return await self._engine.usage(identity)
+
+    async def override(
+        self,
+        identity: IdentityValue,
+        rule: Rule | str,
+        limit: Count,
+        seconds: Seconds,
+        *,
+        route: str | None = None,
+    ) -> None:
+        """See `Limiter.override`."""
+        await self._engine.override(identity, rule, limit, seconds, route)
+
+    async def ban(self, identity: IdentityValue, seconds: Seconds) -> None:
+        """See `Limiter.ban`."""
+        await self._engine.ban(identity, seconds)
 
     async def reset(
         self, identity: IdentityValue, *rules: Rule | str, route: str | None = None
     ) -> None:
-        """Forgets what was used, and lifts the rules' bans. Raises `LimiterError` in an outage."""
-        await self._engine.reset(self._engine.checks(identity, rules, None, route))
-
-    async def wait(
-        self,
-        identity: IdentityValue,
-        *rules: Rule | str,
-        cost: Cost = None,
-        timeout: float | None = None,
-    ) -> Decision:
-        """Waits until the hit is charged, also through an outage.
-
-        Raises `WaitTimeoutError` after `timeout` seconds, or `NeverFitsError`.
-        """
-        return await self._engine.wait(partial(self._engine.checks, identity, rules, cost), timeout)
+        """See `Limiter.reset`."""
+        await self._engine.reset(identity, rules, route)
 
     async def aclose(self) -> None:
         """Closes the connections of the running loop. A later call opens new ones."""
-        await asyncio.gather(*self._connections.close_here(), return_exceptions=True)
+        await self._stores.aclose()
 
-    async def __aenter__(self: _A) -> _A:
+    async def __aenter__(self) -> "Self":
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -1,90 +1,128 @@
 """Rate limiting for any ASGI application."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeAlias
+import asyncio
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from . import _settings
-from ._address import DEFAULT_IPV6_PREFIX, AddressResolver, NetworkList
 from ._decision import Decision
-from ._gate import Gate
+from ._http.asgi_layer import App, Receive, Send, Watcher
+from ._http.guard import Guard, GuardOptions
+from ._http.request import ASGIRequest as Request
+from ._http.request import Scope
+from ._http.state import state_of
 from ._limiter import AsyncLimiter
-from ._outermost import wrap_starlette
-from ._request import Request, Scope, client_of
-from ._responses import RefusalCallback, checked_refusal, json_refusal, render
-from ._rule import Rule
-from ._stack import Guard, check_stack
-from ._tally import Receive, Send, tally_of
+from ._rules.rule import Rules
+from ._stores.opened import running_loop
 
-__all__ = ["RateLimitMiddleware", "Request"]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
-
-wrap_starlette()
+__all__ = ["RateLimitMiddleware", "Request", "install"]
 
 
-class RateLimitMiddleware(Guard):
+class RateLimitMiddleware:
     """Limits every HTTP request and WebSocket handshake.
 
     A handler finds the decision in `request.state.rate_limit`.
-
-    Args:
-        rules: all are charged, or none.
-        trusted_proxies: the networks whose `X-Forwarded-For` is believed, besides loopback.
-        trusted_hops: instead, how many proxies every request has passed.
-        ipv6_prefix: IPv6 clients in a network of this length share a quota.
-        allow: networks that are never limited.
-        exempt: paths that are never limited; one that ends in `*` is a prefix.
-        headers: whether responses carry `X-RateLimit-*`.
-        refusal: makes the response from a refusing decision; may be async.
     """
 
     def __init__(
-        self,
-        app: App,
-        *,
-        limiter: AsyncLimiter,
-        rules: Iterable[Rule | str] | Rule | str,
-        trusted_proxies: NetworkList | None = None,
-        trusted_hops: int | None = None,
-        ipv6_prefix: int = DEFAULT_IPV6_PREFIX,
-        allow: NetworkList | None = None,
-        exempt: Iterable[str] | None = None,
-        headers: bool = True,
-        refusal: RefusalCallback = json_refusal,
+        self, app: App, *, limiter: AsyncLimiter, rules: Rules, **options: "Unpack[GuardOptions]"
     ) -> None:
         self.app = app
-        self._gate = Gate(limiter, rules, allow, exempt)
-        self._resolver = AddressResolver(trusted_proxies, trusted_hops, ipv6_prefix)
-        self._shows_headers = _settings.switch("headers", headers)
-        self._refusal = checked_refusal(refusal)
-        check_stack(self)
+        self._error: Exception | None = None
+        try:
+            self._guard = Guard(limiter, AsyncLimiter, rules, options)
+        except (TypeError, ValueError) as error:
+            # Starlette builds its middleware inside the lifespan call. uvicorn takes an exception
+            # there to mean that lifespan is unsupported, and starts anyway.
+            if asyncio._get_running_loop() is None:
+                raise
+            self._error = error
+
+    def check_settings(self) -> None:
+        if self._error is not None:
+            raise self._error.with_traceback(None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
+            if scope["type"] == "lifespan":
+                await _check_start_up([self], receive, send)
             return await self.app(scope, receive, send)
-        tally = tally_of(scope)
-        send = tally.adding_headers(send)
-        client = tally.client = client_of(scope, self._resolver)
-        decision = await self._gate.decide(scope, client, tally)
+        if self._error is not None:
+            self.check_settings()
+        state = state_of(scope)
+        is_outermost, state.is_watched = not state.is_watched, True
+        decision = await self._guard.decide(Request(scope), state)
         scope.setdefault("state", {})["rate_limit"] = decision
-        if decision is not None:
-            tally.decisions += (decision,)
-            if self._shows_headers:
-                tally.shown += (decision,)
-        if decision is None or decision.allowed:
-            return await self.app(scope, receive, send)
-        return await self._refuse(decision, scope, receive, send)
+        app = self.app if decision is None or decision.allowed else self._refusal(decision)
+        if is_outermost:
+            return await Watcher(state, receive, send).run(app, scope)
+        return await app(scope, receive, send)
 
-    async def _refuse(self, decision: Decision, scope: Scope, receive: Receive, send: Send) -> None:
-        response = "http.response"
-        if scope["type"] == "websocket":
-            response = "websocket.http.response"
-            await receive()
-            if response not in (scope.get("extensions") or ()):
-                await send({"type": "websocket.close", "code": 1013})
-                return
-        status, body, headers = await render(self._refusal, decision)
-        fields = {**headers, "content-length": str(len(body))}.items()
-        raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]
-        await send({"type": f"{response}.start", "status": status, "headers": raw})
-        await send({"type": f"{response}.body", "body": body})
+    def _refusal(self, decision: Decision) -> App:
+        async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
+            response = "http.response"
+            if scope["type"] == "websocket":
+                response = "websocket.http.response"
+                await receive()
+                if response not in (scope.get("extensions") or ()):
+                    await send({"type": "websocket.close", "code": 1013})
+                    return
+            status, body, headers = await self._guard.refuse(decision)
+            fields = {**headers, "content-length": str(len(body))}.items()
+            raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]
+            await send({"type": f"{response}.start", "status": status, "headers": raw})
+            await send({"type": f"{response}.body", "body": body})
+
+        return refuse
+
+
+def install(app: Any) -> None:
+    """Puts a layer around all of a Starlette application, where even its 500 responses pass.
+
+    The layer adds the headers, and at start-up checks the settings of mounted applications.
+    """
+    if app.middleware_stack is not None:
+        raise RuntimeError("install(app) must be called before the application starts")
+    build = app.build_middleware_stack
+    app.build_middleware_stack = lambda: _Outermost(build())
+
+
+class _Outermost:
+    def __init__(self, app: App) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await _check_start_up(_layers(self.app, set()), receive, send)
+        elif not (state := state_of(scope)).is_watched:
+            return await Watcher(state, receive, send).run(self.app, scope)
+        return await self.app(scope, receive, send)
+
+
+def _layers(app: Any, seen: set[int]) -> Iterator[Any]:
+    """`app` and whatever it wraps or mounts."""
+    if app is None or id(app) in seen:
+        return
+    seen.add(id(app))
+    parts = getattr(app, "__dict__", {})
+    yield parts.get("dispatch_func", app)
+    if "middleware_stack" in parts and "user_middleware" in parts:
+        # Starlette would build a mounted application's middleware only at its first request.
+        app.middleware_stack = app.middleware_stack or app.build_middleware_stack()
+        yield from _layers(app.middleware_stack, seen)
+    for inner in parts["routes"] if isinstance(parts.get("routes"), list) else [parts.get("app")]:
+        yield from _layers(inner, seen)
+
+
+async def _check_start_up(layers: Any, receive: Receive, send: Send) -> None:
+    try:
+        running_loop()
+        for layer in layers:
+            if getattr(layer, "__module__", "").startswith("redis_rl."):
+                getattr(layer, "check_settings", lambda: None)()
+    except (RuntimeError, TypeError, ValueError) as error:
+        await receive()
+        await send({"type": "lifespan.startup.failed", "message": f"Rate limiting: {error}"})
+        raise

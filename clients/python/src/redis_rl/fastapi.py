@@ -1,32 +1,40 @@
 """Per-route limits for FastAPI."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import AsyncIterator, Iterator
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Any
 
-from starlette.exceptions import HTTPException
+from fastapi import Depends, FastAPI, params
+from starlette.exceptions import HTTPException, WebSocketException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
-from starlette.routing import Mount
 
-from . import _settings
-from ._address import DEFAULT_IPV6_PREFIX, AddressResolver, NetworkList
+from . import asgi
 from ._decision import Decision
-from ._gate import Gate
+from ._fastapi_routes import dependant_of, flat_routes, template_of
+from ._http.guard import FROM_DEPENDENCY, Guard, GuardOptions
+from ._http.request import ASGIRequest
+from ._http.responses import json_refusal
+from ._http.routes import route_scope
+from ._http.state import state_of
 from ._limiter import AsyncLimiter
-from ._outermost import wrap_starlette
-from ._request import Scope, client_of
-from ._responses import RefusalCallback, checked_refusal, json_refusal, render
-from ._rule import Rule
-from ._stack import Guard, flat_routes
-from ._tally import tally_of
+from ._rules.rule import Rule
+from ._rules.sources import by_user
 
-__all__ = ["RateLimit", "RateLimitExceeded"]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-wrap_starlette()
+__all__ = ["RateLimit", "RateLimitExceeded", "install"]
 
-# Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE")
-_QUOTA_OF_METHOD = {method: method for method in _METHODS} | {"HEAD": "GET"}
+_REFUSAL_SCHEMA = {
+    "type": "object",
+    "required": ["detail", "retry_after", "rule"],
+    "properties": {
+        "detail": {"type": "string"},
+        "retry_after": {"type": ["integer", "null"]},
+        "rule": {"type": "string"},
+    },
+}
 
 
 class RateLimitExceeded(HTTPException):
@@ -43,81 +51,131 @@ async def _send_refusal(connection: HTTPConnection, refused: RateLimitExceeded) 
     return refused.response
 
 
-class RateLimit(Guard):
+async def _end_unwatched(connection: HTTPConnection) -> AsyncIterator[None]:
+    """Ends the request if neither `install` nor the middleware is there to do it."""
+    try:
+        yield
+    finally:
+        if not (state := state_of(connection.scope)).is_watched:
+            await state.end()
+
+
+class RateLimit:
     """A dependency that gives each route its own quota: `Depends(RateLimit(limiter, "5/minute"))`.
 
-    Its value is the decision, or `None` when no rule applied. Routes with the same `group` share
-    a quota. The other options are those of `RateLimitMiddleware`; without any about addresses,
-    it takes the client address from that middleware, if there is one.
+    Its value is the decision, or `None` when no rule applied. It takes the middleware's options,
+    of which `key`, `cost`, `limit` and `period_end` may be `Depends(...)`.
+
+    Args:
+        user: `Depends(...)` for the user, who is then the identity of rules that name no other.
+        default: leave alone the routes that have a `RateLimit` of their own.
     """
 
     def __init__(
         self,
         limiter: AsyncLimiter,
         *rules: Rule | str,
-        group: str | None = None,
-        trusted_proxies: NetworkList | None = None,
-        trusted_hops: int | None = None,
-        ipv6_prefix: int | None = None,
-        allow: NetworkList | None = None,
-        exempt: Iterable[str] | None = None,
-        headers: bool = True,
-        refusal: RefusalCallback = json_refusal,
+        user: Any = None,
+        default: bool = False,
+        **options: "Unpack[GuardOptions]",
     ) -> None:
-        self._gate = Gate(limiter, rules, allow, exempt)
-        self._group = group
-        self._route_label = group or ""
-        self._inherits_client = (trusted_proxies, trusted_hops, ipv6_prefix) == (None, None, None)
-        self._resolver = AddressResolver(
-            trusted_proxies,
-            trusted_hops,
-            DEFAULT_IPV6_PREFIX if ipv6_prefix is None else ipv6_prefix,
+        settings: dict[str, Any] = dict(options)
+        names = [
+            n
+            for n in ("key", "cost", "limit", "period_end")
+            if isinstance(settings.get(n), params.Depends)
+        ]
+        needs = {name: settings.pop(name) for name in names}
+        if "key" in needs:
+            settings["key"] = FROM_DEPENDENCY
+        if user is not None:
+            if not isinstance(user, params.Depends):
+                raise TypeError(f"user must be Depends(...), not {user!r}")
+            needs["user"] = user
+            settings.setdefault("key", by_user)
+        self._guard = Guard(limiter, AsyncLimiter, rules, settings)
+        self._is_default = default
+        if self._guard.has_slots or (self._guard.reads_user and user is None):
+            needs["ending"] = Depends(_end_unwatched)
+        # FastAPI solves the dependencies that it finds in the signature, before it makes the call.
+        self.__signature__ = Signature(
+            [
+                Parameter("connection", Parameter.KEYWORD_ONLY, annotation=HTTPConnection),
+                Parameter("response", Parameter.KEYWORD_ONLY, annotation=Response),
+                *(Parameter(name, Parameter.KEYWORD_ONLY, default=needs[name]) for name in needs),
+            ]
         )
-        self._shows_headers = _settings.switch("headers", headers)
-        self._refusal = checked_refusal(refusal)
 
-    async def __call__(self, connection: HTTPConnection) -> Decision | None:
+    async def __call__(
+        self, connection: HTTPConnection, response: Response | None = None, **given: Any
+    ) -> Decision | None:
         scope = connection.scope
-        tally = tally_of(scope)
-        client = (self._inherits_client and tally.client) or client_of(scope, self._resolver)
-        decision = await self._gate.decide(scope, client, tally, self._group or _route(scope))
-        if decision is None:
+        if self._is_default and not all(each._is_default for each in _limits(dependant_of(scope))):
             return None
-        tally.decisions += (decision,)
-        if self._shows_headers:
-            tally.shown += (decision,)
-        if not decision.allowed:
-            status, body, headers = await render(self._refusal, decision)
-            # A dependency can only raise, and the stock handler would rewrite the body.
-            handlers, _ = scope.get("starlette.exception_handlers", ({}, {}))
-            handlers.setdefault(RateLimitExceeded, _send_refusal)
-            raise RateLimitExceeded(decision, Response(body, status, headers))
-        return decision
-
-
-def _route(scope: Scope) -> str:
-    """The method and the whole template, through included routers and mounted applications."""
-    route = scope.get("route")
-    # FastAPI keeps the prefixes of included routers beside the route, not in its path.
-    included = scope.get("fastapi", {}).get("effective_route_context")
-    if included is not None and included.original_route is route:
-        route = included.starlette_route or included
-    method = scope.get("method", "GET")
-    root_path = scope.get("root_path", "")
-    mounted_at = root_path[len(scope.get("app_root_path", root_path)) :]
-    prefix = _mount_template(scope["router"].routes, mounted_at) if mounted_at else ""
-    # The files of a frontend have no route of their own.
-    template = getattr(route, "path_format", "/{path}")
-    return f"{_QUOTA_OF_METHOD.get(method, 'OTHER')}{prefix}{template}"
-
-
-def _mount_template(routes: Iterable[Any], mounted_at: str) -> str:
-    """`mounted_at` with the values of parameters, which a caller could vary, put back to names."""
-    for route in flat_routes(routes):
-        if isinstance(getattr(route, "original_route", route), Mount) and (
-            match := route.path_regex.match(mounted_at + "/")
+        state, request = state_of(scope), ASGIRequest(scope)
+        if self._guard.refund_if is not None and not state.is_watched:
+            raise RuntimeError(
+                "refund_if must see the response: call redis_rl.fastapi.install(app)"
+            )
+        route = route_scope(request.method, template_of(scope))
+        decision = await self._guard.decide(request, state, route, given)
+        if decision is None or decision.allowed:
+            if not state.is_watched and response is not None:
+                state.set_headers(response.headers)
+            return decision
+        if scope["type"] == "websocket" and "websocket.http.response" not in (
+            scope.get("extensions") or ()
         ):
-            rest = f"/{match['path']}"[:-1]
-            template: str = route.path_format.removesuffix("/{path}")
-            return template + (_mount_template(route.routes, rest) if rest else "")
-    return mounted_at
+            raise WebSocketException(1013)
+        status, body, headers = await self._guard.refuse(decision)
+        # A dependency can only raise, and the stock handler would rewrite the body.
+        handlers, _ = scope.get("starlette.exception_handlers", ({}, {}))
+        handlers.setdefault(RateLimitExceeded, _send_refusal)
+        raise RateLimitExceeded(decision, Response(body, status, state.headers() | headers))
+
+
+def _limits(dependant: Any) -> Iterator[RateLimit]:
+    for inner in getattr(dependant, "dependencies", ()):
+        yield from _limits(inner)
+        if isinstance(inner.call, RateLimit):
+            yield inner.call
+
+
+def install(app: FastAPI) -> None:
+    """Adds the headers to every response, and the 429 to the OpenAPI schema."""
+    asgi.install(app)
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        middleware = [
+            Guard(each.kwargs["limiter"], AsyncLimiter, "1/s", _described(each.kwargs))
+            for each in app.user_middleware
+            if each.cls is asgi.RateLimitMiddleware  # type: ignore[comparison-overlap]
+        ]
+        for route in flat_routes(app.routes):
+            guards = [limit._guard for limit in _limits(getattr(route, "dependant", None))]
+            path = getattr(route, "path_format", "")
+            for method in getattr(route, "methods", None) or ():
+                operation = schema.get("paths", {}).get(path, {}).get(method.lower())
+                applying = [guard for guard in guards + middleware if guard.covers(method, path)]
+                if operation is not None and applying:
+                    operation["responses"].setdefault("429", _described_refusal(applying[0]))
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _described(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in ("exempt", "methods", "refusal") if name in options}
+
+
+def _described_refusal(guard: Guard) -> dict[str, Any]:
+    wait = {"description": "Seconds until the request can pass", "schema": {"type": "integer"}}
+    response: dict[str, Any] = {
+        "description": "Too many requests",
+        "headers": {"Retry-After": wait},
+    }
+    if guard.refusal is json_refusal:
+        response["content"] = {"application/json": {"schema": _REFUSAL_SCHEMA}}
+    return response

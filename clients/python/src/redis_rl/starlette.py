@@ -1,5 +1,6 @@
 """A Starlette or FastAPI middleware that `RATE_LIMIT_*` environment variables configure."""
 
+import logging
 import os
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,19 +10,22 @@ from redis.asyncio import Redis, RedisCluster
 from starlette.requests import Request
 from starlette.responses import Response
 
-from . import _commands, _settings
-from ._address import AddressResolver, Networks
-from ._check import Check
+from . import _settings
 from ._engine import Engine
-from ._keys import encode
+from ._hit import Charge, Hit
+from ._http.address import AddressResolver, Networks
+from ._http.request import ASGIRequest
+from ._http.responses import envelope_refusal, render
+from ._http.state import Outcome, state_of
 from ._limiter import DEFAULT_DEADLINE, DEFAULT_PREFIX, AsyncLimiter
-from ._outermost import start_up_checks, wrap_starlette
-from ._request import client_of
-from ._responses import envelope_refusal, render
-from ._rule import Rule
-from ._tally import tally_of
+from ._primitives import SlideCall
+from ._rules.identity import encode
+from ._rules.rule import Rule
+from .asgi import install
 
-__all__ = ["rate_limit_middleware", "sliding_window_incr"]
+__all__ = ["install", "rate_limit_middleware", "sliding_window_incr"]
+
+logger = logging.getLogger("redis_rl")
 
 
 class _Settings:
@@ -39,14 +43,14 @@ class _Settings:
         self.resolver = AddressResolver(
             Networks(*variable("RATE_LIMIT_TRUSTED_PROXIES", "")),
             _settings.count(*variable("RATE_LIMIT_TRUSTED_HOPS", "0"), most=100),
+            address_header=variable("RATE_LIMIT_ADDRESS_HEADER", "")[1],
         )
+        self.has_warned = False
 
 
 # Many applications load a .env file after their imports or in their lifespan. So the variables are
-# checked at import and at start-up, and the values in force are read at the first request.
+# checked at import and by `install`, and the values in force are read at the first request.
 _Settings()
-start_up_checks.append(_Settings)
-wrap_starlette()
 
 _settings_by_app: WeakKeyDictionary[Any, _Settings] = WeakKeyDictionary()
 _engines: WeakKeyDictionary[Any, Engine] = WeakKeyDictionary()
@@ -57,7 +61,9 @@ def _engine_for(client: Redis | RedisCluster) -> Engine:
     owner = getattr(client, "connection_pool", client)
     engine = _engines.get(owner)
     if engine is None:
-        engine = _engines[owner] = AsyncLimiter(client, deadline=_Settings().deadline)._engine
+        engine = _engines[owner] = AsyncLimiter(
+            client, deadline=_Settings().deadline, on_error="allow"
+        )._engine
     return engine
 
 
@@ -68,20 +74,32 @@ async def rate_limit_middleware(
     settings = _settings_by_app.get(request.app)
     if settings is None:
         settings = _settings_by_app[request.app] = _Settings()
+    if not settings.enabled or request.method == "OPTIONS":
+        return await call_next(request)
     client = getattr(request.app.state, "redis", None)
-    if not settings.enabled or request.method == "OPTIONS" or client is None:
+    if client is None:
+        if not settings.has_warned:
+            settings.has_warned = True
+            logger.error("RATE_LIMIT_ENABLED is on, but requests pass: app.state.redis is not set")
         return await call_next(request)
 
-    tally = tally_of(request.scope)
-    tally.client = client_of(request.scope, settings.resolver)
-    address = tally.client.address.encode()
+    state = state_of(request.scope)
+    state.client = ASGIRequest(request.scope).find_client(settings.resolver)
+    address = state.client.address.encode()
     key = settings.prefix + (b"{%b}" % address if isinstance(client, RedisCluster) else address)
-    decision = await _engine_for(client).hit([Check(settings.rule, key, settings.rule.limit, 1)])
-    tally.shown += (decision,)
+    charge, engine = Charge(settings.rule, key, settings.rule.terms, 1), _engine_for(client)
+    decision = await engine.hit(Hit([charge], [SlideCall(charge)]))
+    await state.add(Outcome(engine, decision, None), is_shown=True)
     if decision.allowed:
-        return await call_next(request)
-    status, body, headers = await render(envelope_refusal, decision)
-    return Response(body, status, headers)
+        response = await call_next(request)
+    else:
+        status, body, headers = await render(envelope_refusal, decision)
+        response = Response(body, status, headers)
+    state.set_headers(response.headers)
+    return response
+
+
+rate_limit_middleware.check_settings = _Settings  # type: ignore[attr-defined]
 
 
 async def sliding_window_incr(
@@ -100,5 +118,4 @@ async def sliding_window_incr(
         word if isinstance(word, bytes) else encode(str(word))
         for word in (current_key, prev_key, window_seconds, window_index, now)
     ]
-    (count,) = await _engine_for(redis).execute(words[0], [_commands.command(b"RL.SLIDE", *words)])
-    return int(count)
+    return int(await _engine_for(redis).execute(b"RL.SLIDE", *words))

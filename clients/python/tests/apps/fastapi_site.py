@@ -12,13 +12,14 @@ from fastapi.responses import StreamingResponse
 
 from redis_rl import AsyncLimiter, Rule, by_header, by_path
 from redis_rl.asgi import RateLimitMiddleware
-from redis_rl.fastapi import RateLimit
+from redis_rl.fastapi import RateLimit, install
 from redis_rl.starlette import rate_limit_middleware
 
 logging.basicConfig(level=logging.INFO)
 
 URL = os.environ["REDIS_URL"]
 app = FastAPI()
+install(app)
 released = asyncio.Event()
 
 
@@ -80,13 +81,13 @@ async def release():
     released.set()
 
 
-guarded("middleware", ["100/hour"], exempt=["/health"])
+guarded("middleware", ["100/hour"], exempt=["/health"], on_error="allow")
 guarded("strict", ["100/hour"], on_error="deny")
 guarded("hasty", ["3/hour"], exempt=["/block"], deadline=1)
 guarded("two", ["2/hour"])
 guarded("keyed", [Rule("2/hour", key=by_header("X-API-Key")), Rule("999/hour", key=by_path)])
 with_cors(guarded("cors", ["2/hour"]))
-site("dependency", RateLimit(limiter("dependency"), "100/hour"))
+site("dependency", RateLimit(limiter("dependency", on_error="allow"), "100/hour"))
 site("two-per-route", RateLimit(limiter("two-per-route"), "2/hour"))
 
 environment = site("environment")

@@ -1,14 +1,17 @@
 """A Sanic application with a middleware of its own, and one with `install`."""
 
+import asyncio
 import os
 from types import SimpleNamespace
 
 from sanic import Sanic, json
 
+from redis_rl import by_user
 from redis_rl.sanic import (
     HeaderRateLimit,
     IPRateLimit,
     PathRateLimit,
+    RateLimiter,
     RedisStorage,
     UserRateLimit,
     install,
@@ -70,8 +73,21 @@ def installed():
     return app
 
 
-def clashing():
-    app = site("clashing")
-    app.config.REQUEST_LIMITERS = [IPRateLimit(n, 60, app.ctx.storage) for n in (5, 9)]
-    install(app)
+def adapted():
+    app = site("adapted")
+    limits = RateLimiter(
+        app, limiter=app.ctx.storage.limiter, rules="1 concurrent", default="2/hour", key=by_user
+    )
+
+    @app.get("/users/<id:int>")
+    @limits.limit("3/hour", refund_if=lambda status: status == 404)
+    async def user(request, id):
+        return json(request.ctx.rate_limit.remaining, 200 if id else 404)
+
+    @app.get("/endless")
+    async def endless(request):
+        response = await request.respond()
+        await response.send("first\n")
+        await asyncio.sleep(600)
+
     return app

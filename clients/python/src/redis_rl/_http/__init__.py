@@ -1,0 +1,1 @@
+"""Turns a request into a decision and a response, for every framework."""

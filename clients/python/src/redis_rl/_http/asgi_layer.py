@@ -1,0 +1,73 @@
+"""Watches an ASGI exchange: adds the headers, and tells the request's state how it ends."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any, TypeAlias
+
+from .request import Scope
+from .responses import LIMIT_HEADERS
+from .state import RequestState
+
+Message: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[Message]]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+_STARTS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
+_ENDS = {
+    "http.response.body",
+    "http.response.pathsend",
+    "websocket.http.response.body",
+    "websocket.close",
+}
+_RAW_LIMIT_HEADERS = {name.encode() for name in LIMIT_HEADERS}
+
+
+class Watcher:
+    """One object where closures would be several. The state must not hold it: that is a cycle."""
+
+    __slots__ = ("_receive", "_send", "_state")
+
+    def __init__(self, state: RequestState, receive: Receive, send: Send) -> None:
+        state.is_watched = True
+        self._state, self._receive, self._send = state, receive, send
+
+    async def run(self, app: App, scope: Scope) -> None:
+        state = self._state
+        try:
+            await app(scope, self._watched_receive, self._watched_send)
+        except Exception:
+            await state.responded(500)
+            raise
+        finally:
+            if state.needs_end:
+                await state.end()
+
+    async def _watched_receive(self) -> Message:
+        message = await self._receive()
+        if self._state.holds_slots and message["type"].endswith(".disconnect"):
+            await self._state.end()
+        return message
+
+    def _watched_send(self, message: Message) -> Awaitable[None]:
+        state = self._state
+        if message["type"] in _STARTS:
+            if state.shown:
+                # A copy, because an application may send the same response object many times.
+                message = {**message, "headers": self._headers(list(message.get("headers", ())))}
+            if state.needs_status:
+                return self._after(state.responded(message.get("status", 101)), message)
+        elif state.needs_end and message["type"] in _ENDS and not message.get("more_body"):
+            # Before the last byte, or a caller's next request could find its own slot taken.
+            return self._after(state.end(), message)
+        return self._send(message)
+
+    async def _after(self, first: Awaitable[None], message: Message) -> None:
+        await first
+        await self._send(message)
+
+    def _headers(self, lines: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        own = [line for line in lines if line[0].lower() in _RAW_LIMIT_HEADERS]
+        final = self._state.headers([(n.decode(), v.decode("latin-1")) for n, v in own])
+        if final and own:
+            lines = [line for line in lines if line not in own]
+        return lines + [(name.encode(), value.encode("latin-1")) for name, value in final.items()]

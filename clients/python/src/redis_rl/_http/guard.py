@@ -1,0 +1,320 @@
+"""A guard applies rules to requests. Every middleware, decorator and dependency has one."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from inspect import iscoroutinefunction
+from typing import Any, Literal, TypedDict
+
+from .. import _settings
+from .._decision import Decision, refused
+from .._hit import Charge, Hit, charge_of, require_known_names, values_for
+from .._limiter import AsyncLimiter, Limiter
+from .._rules.identity import Identity, address_identity, as_identity
+from .._rules.policy import MAX_SCOPE
+from .._rules.rule import Callback, Rule, Rules, as_rules, fitted
+from .._rules.sources import BY_IP, BY_USER, Key, KeySource, as_source, id_of
+from .address import AddressResolver, NetworkList, Networks
+from .request import BaseRequest
+from .responses import RefusalCallback, json_refusal, render
+from .state import Outcome, RequestState
+
+logger = logging.getLogger("redis_rl")
+
+ADDRESS_OPTIONS = ("trusted_proxies", "trusted_hops", "ipv6_prefix", "address_header")
+_VALUES = ("cost", "limit", "period_end")
+
+
+class GuardOptions(TypedDict, total=False):
+    key: Key | Any
+    """The identity for the rules that name none; by default `by_ip`."""
+    cost: Callback | Any
+    """Like a rule's callback, but for all rules. It may return a mapping by rule name."""
+    limit: Callback | Any
+    period_end: Callback | Any
+    group: str | None
+    """Guards with the same group share their counts."""
+    trusted_proxies: NetworkList | None
+    """The networks whose address header is believed, besides loopback."""
+    trusted_hops: int | None
+    """Instead, how many proxies every request has passed."""
+    address_header: str | None
+    """The header in which proxies name the client; by default `X-Forwarded-For`."""
+    ipv6_prefix: int | None
+    """IPv6 clients in a network of this length share a quota."""
+    allow: NetworkList | None
+    """Networks that are never limited."""
+    exempt: Iterable[str] | None
+    """Paths that are never limited; one that ends in `*` is a prefix."""
+    methods: Iterable[str] | None
+    """The only methods that are limited."""
+    skip: Callback | None
+    """Says whether a request is not to be limited."""
+    refund_if: Callable[[int], object] | None
+    """Says of the response's status whether the hit is given back."""
+    headers: bool | Literal["ietf"]
+    refusal: RefusalCallback
+    """Makes the response from a refusing decision."""
+
+
+def fallback_identity(rule: Rule, kind: str, address: str) -> Identity | None:
+    """For a request that lacks the identity which `rule` needs."""
+    if rule.missing in ("skip", "deny"):
+        return None
+    return address_identity(f"no-{kind}", "" if rule.missing == "shared" else address)
+
+
+def header_style(headers: object) -> tuple[bool, bool]:
+    """Whether the style is `ietf`, and whether any headers are sent."""
+    is_ietf = str(headers).strip().lower() == "ietf"
+    try:
+        return is_ietf, is_ietf or _settings.switch("headers", headers)
+    except ValueError:
+        raise ValueError(f"headers must be True, False or 'ietf', not {headers!r}") from None
+
+
+class ExemptPaths:
+    def __init__(self, given: Iterable[str] | str) -> None:
+        paths = [path.strip() for path in ([given] if isinstance(given, str) else given)]
+        for path in paths:
+            if not path.startswith("/") or "*" in path[:-1]:
+                raise ValueError(f"an exempt path starts with / and may end in *, not {path!r}")
+        self._exact = {path for path in paths if not path.endswith("*")}
+        self._prefixes = tuple(path[:-1] for path in paths if path.endswith("*"))
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._exact or (path.startswith(self._prefixes) and "/.." not in path)
+
+
+def _methods(given: Iterable[str] | str | None) -> frozenset[str] | None:
+    if given is None:
+        return None
+    methods = {method.upper() for method in _settings.items(given)}
+    if not methods or not all(re.fullmatch(r"[A-Z-]+", method) for method in methods):
+        raise ValueError(f"methods must be some HTTP methods, such as ['POST'], not {given!r}")
+    return frozenset(methods | {"HEAD"} if "GET" in methods else methods)
+
+
+class Guard:
+    def __init__(
+        self,
+        limiter: object,
+        kind: type[Limiter | AsyncLimiter],
+        rules: Rules,
+        options: Mapping[str, Any],
+    ) -> None:
+        if not isinstance(limiter, kind):
+            wanted = "a Limiter" if kind is Limiter else "an AsyncLimiter"
+            raise TypeError(f"limiter must be {wanted}, not {type(limiter).__name__}")
+        if unknown := options.keys() - GuardOptions.__annotations__.keys():
+            known = ", ".join(GuardOptions.__annotations__)
+            raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
+        option = options.get
+        self.engine = limiter._engine
+        self.rules = as_rules(rules)
+        default_source = as_source(option("key") or BY_IP)
+        self._sources = [rule.key or default_source for rule in self.rules]
+        self._require_distinct_rules()
+        self._group = option("group") and fitted("group", options["group"], MAX_SCOPE)
+        self._resolver = AddressResolver(*map(option, ADDRESS_OPTIONS))
+        self._inherits_client = all(option(name) is None for name in ADDRESS_OPTIONS)
+        self._allowed_networks = Networks("allow", option("allow")) or None
+        self._exempt = ExemptPaths(option("exempt") or ())
+        self._methods = _methods(option("methods"))
+        self._is_selective = bool(option("exempt") or self._methods)
+        self._skip = _settings.function("skip", option("skip"))
+        self._callbacks = {n: _settings.function(n, options[n]) for n in _VALUES if option(n)}
+        self.refund_if = _settings.function("refund_if", option("refund_if"))
+        self.refusal = _settings.function("refusal", option("refusal")) or json_refusal
+        self._is_ietf, self._shows_headers = header_style(option("headers", True))
+        self.has_slots = any(rule.terms.is_concurrent for rule in self.rules)
+        self.reads_user = BY_USER in self._sources
+        self._has_seen_late_user = False
+        self._require_plain_callbacks(kind is Limiter)
+        # With the default options, all requests of a client send the same command.
+        self._depends_on_address_alone = not self._callbacks and all(
+            source is BY_IP and not rule.callbacks
+            for rule, source in zip(self.rules, self._sources, strict=True)
+        )
+        self._hit_for_address = lru_cache(maxsize=4096)(self._make_hit_for_address)
+
+    def _require_distinct_rules(self) -> None:
+        seen: dict[object, int] = {}
+        for position, (rule, source) in enumerate(zip(self.rules, self._sources, strict=True)):
+            identity = source if source.kind in ("id", "user") else source.kind
+            if seen.setdefault((identity, rule.terms.identity), position) != position:
+                raise ValueError(f"{rule!r} is given twice: give one of them another name")
+
+    def _require_plain_callbacks(self, is_blocking: bool) -> None:
+        if iscoroutinefunction(self.refund_if):
+            raise TypeError("refund_if must be a plain function")
+        callbacks = [self._skip, self.refusal, *self._callbacks.values()]
+        callbacks += [source.read for source in self._sources]
+        callbacks += [callback for rule in self.rules for callback in rule.callbacks.values()]
+        if is_blocking and (found := next(filter(iscoroutinefunction, callbacks), None)):
+            raise TypeError(f"with a Limiter, a callback cannot be async as {found.__name__} is")
+
+    def covers(self, method: str, path: str) -> bool:
+        return path not in self._exempt and (self._methods is None or method in self._methods)
+
+    async def decide(
+        self,
+        request: BaseRequest,
+        state: RequestState,
+        route: str | None = None,
+        given: Mapping[str, Any] | None = None,
+    ) -> Decision | None:
+        """`None` when no rule applies. `given` has what FastAPI's dependencies have found."""
+        if not self._inherits_client or (client := state.client) is None:
+            client = request.find_client(self._resolver)
+            if route is None:
+                state.client = client
+        request.client = client
+        method = request.method
+        if (
+            (self._is_selective and not self.covers(method, request.path_in_application))
+            or (self._allowed_networks is not None and client.ip in self._allowed_networks)
+            or (method == "OPTIONS" and request.is_preflight)
+            or (self._skip is not None and await _result(self._skip(request)))
+        ):
+            return None
+        route = self._group or route
+        if self._depends_on_address_alone and not state.outcomes and not given:
+            decision = await self.engine.hit(self._hit_for_address(client.identity, route))
+        elif isinstance(found := await self._charges(request, state, route, given or {}), Decision):
+            decision = found
+            self.engine.report(decision)
+        elif charges := self._not_yet_charged(found, state):
+            decision = await self.engine.hit(self.engine.hit_of(charges, self.rules))
+        else:
+            return self._earlier_decision(found, state)
+        state.is_ietf |= self._is_ietf
+        await state.add(Outcome(self.engine, decision, self.refund_if), self._shows_headers)
+        return decision
+
+    async def refuse(self, decision: Decision) -> tuple[int, bytes, dict[str, str]]:
+        """The status, body and headers of the refusal."""
+        return await render(self.refusal, decision)
+
+    def _make_hit_for_address(self, identity: Identity, route: str | None) -> Hit:
+        key = self.engine.key(identity)
+        charges = [charge for rule in self.rules if (charge := charge_of(rule, key, route, {}))]
+        return self.engine.hit_of(self._not_yet_charged(charges, RequestState()))
+
+    async def _charges(
+        self, request: BaseRequest, state: RequestState, route: str | None, given: Mapping[str, Any]
+    ) -> list[Charge] | Decision:
+        """The request's charges, or a refusal that needs no store."""
+        charges = []
+        identities: dict[KeySource, Identity | None] = {}
+        shared = {name: given[name] for name in _VALUES if given.get(name) is not None}
+        shared |= await _chosen(self._callbacks, request)
+        require_known_names(self.rules, shared)
+        for rule, source in zip(self.rules, self._sources, strict=True):
+            if source not in identities:
+                identities[source] = await self._identity(source, request, state, given)
+            identity = identities[source] or fallback_identity(rule, source.kind, request.address)
+            if identity is None:
+                if rule.missing == "skip" or rule.shadow:
+                    continue
+                return refused(rule, "missing")
+            values = values_for(rule, shared) | await _chosen(rule.callbacks, request)
+            if not rule.terms.is_concurrent and not _is_cost(values.get("cost")):
+                if rule.shadow:
+                    continue
+                return refused(rule, "cost")
+            if charge := charge_of(rule, self.engine.key(identity), route, values):
+                charges.append(charge)
+        return charges
+
+    async def _identity(
+        self, source: KeySource, request: BaseRequest, state: RequestState, given: Mapping[str, Any]
+    ) -> Identity | None:
+        if source is BY_USER and "user" in given:
+            value = given["user"]
+        elif source is FROM_DEPENDENCY:
+            value = given["key"]
+        else:
+            value = await _result(source.read(request))
+            if source is BY_USER and not self._has_seen_late_user and id_of(value) is None:
+                state.at_end(partial(self._report_late_user, request))
+        if source.kind == "user" and not isinstance(value, float | list):
+            value = id_of(value)
+        elif isinstance(value, float | list | dict):  # A caller can put these in a JSON body.
+            value = repr(value)
+        return None if value is None or value in ("", b"") else as_identity(value, source.kind)
+
+    def _report_late_user(self, request: BaseRequest) -> None:
+        try:
+            is_late = id_of(request.user) is not None
+        except TypeError:
+            is_late = True
+        if is_late and not request.has_login_session and not self._has_seen_late_user:
+            self._has_seen_late_user = True
+            logger.error(
+                "A request got its user only after the limiter had run, so by_user treated it as "
+                "anonymous. Authenticate first; in FastAPI, pass user=Depends(...) to RateLimit"
+            )
+
+    def _earlier_charges(self, state: RequestState) -> dict[object, tuple[Charge, Decision]]:
+        return {
+            verdict.charge.counter: (verdict.charge, decision)
+            for engine, decision, _ in reversed(state.outcomes)
+            if engine.stores.location == self.engine.stores.location
+            for verdict in decision.verdicts
+        }
+
+    def _not_yet_charged(self, charges: Sequence[Charge], state: RequestState) -> list[Charge]:
+        """A count that one request meets twice is charged once, and its lower limit holds."""
+        earlier = self._earlier_charges(state)
+        fresh: dict[object, Charge] = {}
+        for charge in sorted(charges, key=lambda charge: charge.terms.limit):
+            fresh.setdefault(charge.counter, charge)
+        kept = []
+        for charge in charges:
+            if fresh[charge.counter] is not charge:
+                continue
+            if charge.counter not in earlier:
+                kept.append(charge)
+                continue
+            paid, _ = earlier[charge.counter]
+            is_stricter = charge.cost > paid.cost or charge.terms.limit < paid.terms.limit
+            if is_stricter and not charge.terms.is_concurrent:
+                kept.append(charge._replace(cost=max(0, charge.cost - paid.cost)))
+        return kept
+
+    def _earlier_decision(self, charges: Sequence[Charge], state: RequestState) -> Decision | None:
+        return self._earlier_charges(state)[charges[0].counter][1] if charges else None
+
+
+FROM_DEPENDENCY = KeySource("id", lambda request: None)
+"""Stands for a key that one of FastAPI's dependencies supplies."""
+
+
+async def _result(value: Any) -> Any:
+    # `inspect.isawaitable` looks at the class, and so takes Flask's proxies for awaitables.
+    return await value if hasattr(value, "__await__") else value
+
+
+async def _chosen(callbacks: Mapping[str, Callback], request: BaseRequest) -> dict[str, Any]:
+    chosen = {}
+    for setting, callback in callbacks.items():
+        try:
+            value = await _result(callback(request))
+        except (ValueError, LookupError, ArithmeticError):
+            # Such as int("abc") on a query parameter: the caller's fault, and no reason for a 500.
+            if setting != "cost":
+                raise
+            logger.debug("A cost callback could not read the request", exc_info=True)
+            value = "unreadable"
+        if value is not None:
+            chosen[setting] = value
+    return chosen
+
+
+def _is_cost(value: object) -> bool:
+    try:
+        return value is None or _settings.count("cost", value) >= 0
+    except ValueError:
+        return False

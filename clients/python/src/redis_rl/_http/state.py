@@ -1,0 +1,110 @@
+"""What the guards that one request passes know of it, and what follows for its response."""
+
+from collections.abc import Callable, Iterable, MutableMapping
+from typing import Any, NamedTuple
+
+from .._decision import Decision, tightest
+from .._engine import Engine
+from .._waiting import keep_renewed
+from .address import Client
+from .request import Headers
+from .responses import LIMIT_HEADERS, limit_headers, tighter_headers
+
+_KEY = "redis_rl.state"
+
+
+class Outcome(NamedTuple):
+    engine: Engine
+    decision: Decision
+    refund_if: Callable[[int], object] | None
+
+
+class RequestState:
+    """Its defaults are shared, since every object that a waiting request holds costs GC time."""
+
+    client: Client | None = None
+    outcomes: tuple[Outcome, ...] = ()
+    shown: tuple[Decision, ...] = ()
+    """The decisions whose figures may go into headers."""
+    is_ietf = False
+    is_watched = False
+    """Whether some layer will see the response, add the headers and call `responded` and `end`."""
+    needs_status = False
+    needs_end = False
+    _renewals: tuple[Callable[[], None], ...] = ()
+    _checks: tuple[Callable[[], None], ...] = ()
+
+    async def add(self, outcome: Outcome, is_shown: bool) -> None:
+        engine, decision, refund_if = outcome
+        if not decision.allowed:
+            # A request that any guard refuses is charged by none.
+            for earlier in self.outcomes:
+                await earlier.engine.refund(earlier.decision)
+            self.shown = ()
+        elif decision._held:
+            self._renewals += (keep_renewed(engine, decision),)
+            self.needs_end = True
+        self.outcomes += (outcome,)
+        if refund_if is not None:
+            self.needs_status = True
+        if is_shown:
+            self.shown += (decision,)
+
+    def at_end(self, check: Callable[[], None]) -> None:
+        self._checks += (check,)
+        self.needs_end = True
+
+    async def responded(self, status: int) -> None:
+        if self.needs_status:
+            self.needs_status = False
+            for engine, decision, refund_if in self.outcomes:
+                if refund_if is not None and decision.allowed and refund_if(status):
+                    await engine.refund(decision, keeps_slots=True)
+
+    async def end(self) -> None:
+        """The response is complete, or nobody is left to take it. Its slots are freed."""
+        if not self.needs_end:
+            return
+        self.needs_end = False
+        for stop_renewing in self._renewals:
+            stop_renewing()
+        await self._release(self.outcomes)
+        checks, self._checks = self._checks, ()
+        for check in checks:
+            check()
+
+    async def _release(self, outcomes: tuple[Outcome, ...]) -> None:
+        if outcomes and self._renewals:
+            try:
+                await outcomes[0].engine.release(outcomes[0].decision)
+            finally:  # A cancellation must not keep the other guards' slots taken.
+                await self._release(outcomes[1:])
+
+    @property
+    def holds_slots(self) -> bool:
+        return bool(self._renewals)
+
+    def headers(self, own: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
+        """The rate-limit headers that replace the application's `own`, if there are any."""
+        if not (shown := self.shown):
+            return {}
+        verdict = shown[0].tightest if len(shown) == 1 else tightest([d.tightest for d in shown])
+        ours = limit_headers(verdict, shown[-1].decided_at, self.is_ietf)
+        return tighter_headers(ours, Headers(own)) if own and ours else ours
+
+    def set_headers(self, headers: Any) -> None:
+        """For the mutable headers of a framework's response."""
+        own = [(name, value) for name, value in headers.items() if name.lower() in LIMIT_HEADERS]
+        if final := self.headers(own):
+            for name in Headers(own):
+                del headers[name]
+            for name, value in final.items():
+                headers[name] = value
+
+
+def state_of(holder: MutableMapping[str, Any]) -> RequestState:
+    """`holder` lasts as long as the request: its ASGI scope or its WSGI environ."""
+    state: RequestState | None = holder.get(_KEY)
+    if state is None:
+        state = holder[_KEY] = RequestState()
+    return state

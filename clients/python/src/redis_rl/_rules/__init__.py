@@ -1,0 +1,1 @@
+"""What is limited, and for whom: policies, rules and identities."""

@@ -1,0 +1,72 @@
+"""Opens a `redis.asyncio` connection without the event loop's default executor.
+
+asyncio looks up host names there, so an application that keeps it busy would look like an outage.
+"""
+
+import asyncio
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Any
+
+from redis import exceptions
+
+from .endpoint import Endpoint
+
+
+async def dial(endpoint: Endpoint, head_start: float) -> Any:
+    """Tries the host's addresses in order, each `head_start` seconds after the one before."""
+    if "path" in endpoint.settings:
+        return await _connect(endpoint, None)
+    addresses = await _addresses(endpoint.settings.get("host", "localhost"))
+    if len(addresses) == 1:
+        return await _connect(endpoint, addresses[0])
+    attempts: set[asyncio.Task[Any]] = set()
+    errors: list[BaseException] = []
+    try:
+        while addresses or attempts:
+            if addresses:
+                attempts.add(asyncio.Task(_connect(endpoint, addresses.pop(0))))
+            timeout = head_start if addresses else None
+            done, _ = await asyncio.wait(attempts, timeout=timeout, return_when="FIRST_COMPLETED")
+            for attempt in done:
+                attempts.remove(attempt)
+                if (error := attempt.exception()) is None:
+                    return attempt.result()
+                errors.append(error)
+        raise exceptions.ConnectionError(" ".join(dict.fromkeys(map(str, errors))))
+    finally:
+        for attempt in attempts:
+            if not attempt.cancel() and attempt.exception() is None:
+                await attempt.result().disconnect(nowait=True)
+
+
+async def _connect(endpoint: Endpoint, address: str | None) -> Any:
+    connection = endpoint.connection(None)
+    if address is not None:
+        # redis-py has no public way to dial one address and check the certificate of the name.
+        arguments = dict(connection._connection_arguments())
+        if arguments.get("ssl"):
+            arguments.setdefault("server_hostname", arguments["host"])
+        connection._connection_arguments = lambda: {**arguments, "host": address}
+    try:
+        await connection.connect()
+        if endpoint.client_name:
+            await connection.send_command("CLIENT", "SETNAME", endpoint.client_name)
+            with suppress(exceptions.ResponseError):
+                await connection.read_response()
+    except (Exception, asyncio.CancelledError):
+        await connection.disconnect(nowait=True)
+        raise
+    return connection
+
+
+async def _addresses(host: str) -> list[str]:
+    try:
+        return [str(ip_address(host))]
+    except ValueError:
+        executor = ThreadPoolExecutor(1, "redis-rl")
+    lookup = executor.submit(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+    executor.shutdown(wait=False)
+    return list(dict.fromkeys(str(row[4][0]) for row in await asyncio.wrap_future(lookup)))

@@ -1,0 +1,175 @@
+"""The Django adapter. test_jobs.py runs it under gunicorn."""
+
+from types import SimpleNamespace
+
+import django
+import pytest
+from django.conf import settings
+
+settings.configure(
+    SECRET_KEY="test",
+    ALLOWED_HOSTS=["*"],
+    ROOT_URLCONF=__name__,
+    INSTALLED_APPS=["django.contrib.contenttypes", "django.contrib.auth"],
+    RATE_LIMIT={"url": "memory://"},
+)
+django.setup()
+
+from django.conf.urls.i18n import i18n_patterns
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpResponse, StreamingHttpResponse
+from django.test import AsyncClient, Client, override_settings
+from django.urls import include, path
+from django.utils.decorators import method_decorator
+from django.views import View
+from rest_framework import authentication, routers, viewsets
+from rest_framework.response import Response
+
+from redis_rl import Identity, by_user
+from redis_rl.django import RateLimitThrottle, get_limiter, rate_limit
+
+MIDDLEWARE = ["redis_rl.django.RateLimitMiddleware"]
+
+
+def hello(request, **_):
+    return HttpResponse("hello")
+
+
+async def hello_async(request):
+    return HttpResponse(str(request.rate_limit.remaining))
+
+
+async def letters():
+    yield "a"
+    yield "b"
+
+
+@method_decorator(rate_limit("2/hour"), name="dispatch")
+class Report(View):
+    def get(self, request):
+        return HttpResponse("hello")
+
+
+class ByHeader(authentication.BaseAuthentication):
+    def authenticate(self, request):
+        name = request.headers.get("X-User")
+        return name and (SimpleNamespace(pk=name, is_authenticated=True), None)
+
+
+class Users(viewsets.ViewSet):
+    authentication_classes = (ByHeader,)
+    throttle_classes = (RateLimitThrottle,)
+
+    def retrieve(self, request, pk, format=None):
+        return Response(pk)
+
+
+router = routers.DefaultRouter()
+router.register("users", Users, "user")
+urlpatterns = [
+    path("plain/<int:id>/", hello),
+    path("own", rate_limit("3/hour", key=by_user)(hello)),
+    path("async", rate_limit("3/hour")(hello_async)),
+    path("report", Report.as_view()),
+    path("crash", lambda request: 1 / 0),
+    path("stream", lambda request: StreamingHttpResponse(iter("ab"))),
+    path("async-stream", lambda request: StreamingHttpResponse(letters())),
+    path("api/", include(router.urls)),
+    *i18n_patterns(path("login", rate_limit("1/hour")(hello))),
+]
+
+
+@pytest.fixture
+def configure(server):
+    overrides = []
+
+    def configure(middleware=MIDDLEWARE, **options):
+        options = {"URL": server.url, "deadline": 20, **options}
+        overrides.append(override_settings(MIDDLEWARE=middleware, RATE_LIMIT=options))
+        overrides[-1].enable()
+
+    yield configure
+    for override in overrides[::-1]:
+        override.disable()
+
+
+def served(path, times=4, **headers):
+    return sum(Client().get(path, headers=headers).status_code != 429 for _ in range(times))
+
+
+def scopes(server):
+    return {rule.partition(" on ")[2] for rule in server.stored_rules()}
+
+
+def test_default_is_for_each_route_without_a_limit_of_its_own(configure, server):
+    configure(default="1/hour")
+    paths = ["/plain/1/", "/plain/2/", "/own", "/report", "/async"]
+    assert [served(path) for path in paths] == [1, 0, 3, 2, 3]
+    assert scopes(server) == {"GET/plain/{id}/", "GET/own", "GET/report", "GET/async"}
+
+
+@pytest.mark.parametrize("middleware", [MIDDLEWARE, []])
+async def test_sync_and_async_views_under_asgi(configure, middleware):
+    configure(middleware)
+    for url in ("/async", "/own"):
+        responses = [await AsyncClient().get(url) for _ in range(4)]
+        assert [response.headers["X-RateLimit-Remaining"] for response in responses] == list("2100")
+        assert responses[3].json()["rule"] == "3/hour"
+
+
+def test_refusal_by_a_view_refunds_the_middleware(configure):
+    configure(rules="9/month")
+    assert served("/report", 6) == 2
+    assert get_limiter().peek(Identity("ip", "127.0.0.1"), "9/month").remaining == 7
+
+
+def test_language_prefix_buys_no_quota(configure):
+    configure(["django.middleware.locale.LocaleMiddleware"])
+    assert [served(f"/{language}/login") for language in ("en", "de", "pt-br")] == [1, 0, 0]
+
+
+def test_slot_lasts_as_long_as_the_stream(configure):
+    configure(rules="1 concurrent; 2/hour", refund_if=lambda status: status == 500)
+    client = Client(raise_request_exception=False)
+    assert [client.get("/crash").status_code for _ in range(3)] == [500] * 3
+    response = client.get("/stream")
+    assert client.get("/stream").json()["rule"] == "1 concurrent"
+    response.close()
+    assert b"".join(client.get("/stream")) == b"ab"
+
+
+async def test_slot_lasts_as_long_as_the_async_stream(configure):
+    configure(rules="1 concurrent")
+    response = await AsyncClient().get("/async-stream")
+    assert (await AsyncClient().get("/async")).status_code == 429
+    assert [chunk async for chunk in response] == [b"a", b"b"]
+    assert (await AsyncClient().get("/async")).status_code == 200
+
+
+@pytest.mark.parametrize("middleware", [MIDDLEWARE, []])
+def test_throttle_is_by_user(configure, server, middleware):
+    configure(middleware, throttle="2/hour")
+    assert [served("/api/users/1/", **{"X-User": name}) for name in "aba"] == [2, 2, 0]
+    assert [served("/api/users/1/"), served("/api/users/2.json")] == [2, 0]
+    refusal = Client().get("/api/users/1/")
+    assert refusal.json() == {
+        "detail": "Too many requests",
+        "retry_after": int(refusal["Retry-After"]),
+        "rule": "2/hour",
+    }
+    assert refusal["X-RateLimit-Limit"] == "2"
+    assert scopes(server) == {"GET/api/users/{pk}/"}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"rules": "1/fortnight"}, "fortnight"),
+        ({"rule": "1/s"}, "'rule'"),
+        ({"URL": None}, '"url"'),
+    ],
+)
+def test_bad_setting_stops_start_up(configure, options, cause):
+    configure(**options)
+    with pytest.raises(ImproperlyConfigured, match=cause):
+        Client().handler.load_middleware()

@@ -1,0 +1,108 @@
+"""The Flask adapter. test_jobs.py runs it under gunicorn."""
+
+import flask_login
+import pytest
+from flask import Blueprint, Flask, g, request
+from flask.views import MethodView
+
+from redis_rl import by_user
+from redis_rl.flask import RateLimiter
+
+
+@pytest.fixture
+def app():
+    app = Flask("site")
+    app.secret_key = "test"
+    return app
+
+
+def route(app, path, *decorators, view=lambda **_: "hello"):
+    def named(**values):
+        return view(**values)
+
+    for decorator in decorators:
+        named = decorator(named)
+    app.add_url_rule(path, path, named)
+
+
+def served(app, path, times=4, **options):
+    return sum(app.test_client().get(path, **options).status_code != 429 for _ in range(times))
+
+
+def test_default_is_for_each_route_without_a_limit_of_its_own(app, blocking_limiter, server):
+    limits = RateLimiter(app, limiter=blocking_limiter, default="1/hour")
+    route(app, "/users/<int:id>")
+    route(app, "/own", limits.limit("3/hour"))
+    route(app, "/health", limits.exempt)
+    blueprint = limits.limit("2/hour")(Blueprint("api", "api"))
+    route(blueprint, "/inner")
+    app.register_blueprint(blueprint, url_prefix="/api")
+
+    class Report(MethodView):
+        @limits.limit("2/day")
+        def get(self):
+            return "hello"
+
+    app.add_url_rule("/report", view_func=Report.as_view("report"))
+    paths = ["/users/1", "/users/2", "/own", "/health", "/api/inner", "/report", "/no", "/nor"]
+    assert [served(app, path) for path in paths] == [1, 0, 3, 4, 2, 2, 1, 0]
+    scopes = {rule.partition(" on ")[2] for rule in server.stored_rules()}
+    assert scopes == {"GET/users/{id}", "GET/own", "GET/api/inner", "GET/report", "unmatched"}
+
+
+def test_refusal_by_a_route_refunds_the_application(app, blocking_limiter):
+    limits = RateLimiter(limiter=blocking_limiter, rules="3/month", headers="ietf")
+    route(app, "/own", limits.limit("1/hour"))
+    route(app, "/", view=lambda: str(g.rate_limit.remaining))
+    limits.init_app(app)
+    assert served(app, "/own") == 1
+    response = app.test_client().get("/")
+    assert (response.text, response.headers["RateLimit"][:14]) == ("1", '"3/month";r=1;')
+
+
+@pytest.mark.parametrize("propagates", [False, True])
+def test_slots_and_refunds_after_a_crash_and_a_stream(app, blocking_limiter, propagates):
+    app.testing = propagates
+    RateLimiter(
+        app, limiter=blocking_limiter, rules="1 concurrent; 3/hour", refund_if=lambda s: s == 500
+    )
+    route(app, "/crash", view=lambda: 1 / 0)
+    route(app, "/stream", view=lambda: iter("ab"))
+    client = app.test_client()
+    for _ in range(4):
+        try:
+            assert client.get("/crash").headers["X-RateLimit-Remaining"] == "0"
+        except ZeroDivisionError:
+            assert propagates
+    with client.get("/stream"):
+        assert client.get("/stream").json["rule"] == "1 concurrent"
+    assert [client.get("/stream").text for _ in range(2)] == ["ab", "ab"]
+
+
+def test_flask_login_users(app, blocking_limiter, server, caplog):
+    class User(flask_login.UserMixin):
+        def get_id(self):
+            return "ann"
+
+    flask_login.LoginManager(app).user_loader(lambda _: User())
+    RateLimiter(app, limiter=blocking_limiter, rules="9/hour", key=by_user)
+    route(app, "/login", view=lambda: str(flask_login.login_user(User())))
+    client = app.test_client()
+    client.get("/login")
+    client.get("/")
+    assert server.stored_keys() == ["rl:{no-user:127.0.0.1}", "rl:{user:ann}"]
+    assert not caplog.records
+
+
+def test_user_that_is_set_too_late_is_logged(app, blocking_limiter, caplog):
+    RateLimiter(app, limiter=blocking_limiter, rules="9/hour", key=by_user)
+    app.before_request(lambda: setattr(g, "user", "ann"))
+    served(app, "/")
+    assert caplog.text.count("only after the limiter") == 1
+
+
+@pytest.mark.parametrize("name", [["ann"], {"a": 1}, 1.5, True, "\ud800"])
+def test_any_json_value_is_an_identity(app, blocking_limiter, name):
+    RateLimiter(app, limiter=blocking_limiter, rules="1/hour", key=lambda _: request.json["name"])
+    route(app, "/")
+    assert [app.test_client().get("/", json={"name": name}).status_code for _ in "ab"] == [200, 429]

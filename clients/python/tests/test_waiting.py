@@ -1,0 +1,160 @@
+"""`wait` and `acquire`."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from servers import PATIENT, Relay, eventually
+
+from redis_rl import AsyncLimiter, Limiter, NeverFitsError, WaitTimeoutError, _waiting
+
+
+def test_wait_books_its_turn(any_limiter):
+    started = time.monotonic()
+    for _ in range(3):
+        assert any_limiter.wait("u", "1/50ms", timeout=30).retry_after == 0
+    assert time.monotonic() - started >= 0.098
+
+
+@pytest.mark.parametrize("who", [("u", "1/hour"), ({"u": "1/hour", "v": "9/hour"},)])
+def test_wait_that_cannot_succeed_fails_at_once(any_limiter, who):
+    any_limiter.hit(*who)
+    # Either would hang this test for half an hour if it slept first.
+    with pytest.raises(WaitTimeoutError, match="1/hour"):
+        any_limiter.wait(*who, timeout=1800)
+    with pytest.raises(NeverFitsError):
+        any_limiter.wait(*who, cost=2)
+
+
+def test_wait_for_several_identities_asks_again(any_limiter):
+    policies = {"u": "1/50ms", "v": "9/hour"}
+    assert [any_limiter.wait(policies, timeout=30).verdicts[1].remaining for _ in range(3)] == [
+        8,
+        7,
+        6,
+    ]
+
+
+def test_turn_that_is_too_far_ahead_is_slept_towards(limiter, server, monkeypatch):
+    monkeypatch.setattr(_waiting, "_FURTHEST_BOOKING", 0.05)
+    assert all(limiter.wait("u", "1/300ms") for _ in range(2))
+    assert server.calls("rl.hit") <= 4
+
+
+def test_wait_outlasts_a_ban(any_limiter):
+    any_limiter.ban("u", 0.1)
+    assert any_limiter.wait("u", "9/hour", timeout=30).remaining == 8
+
+
+async def test_many_waiters_are_served_in_order_with_one_command_each(async_limiter, server):
+    async def wait(number):
+        decision = await async_limiter.wait("u", "500/second burst 1")
+        served.append(number)
+        return decision.decided_at + decision.tightest.retry_after_ms / 1000
+
+    served = []
+    turns = await asyncio.gather(*map(wait, range(500)))
+    assert server.calls("rl.hit") == 500
+    assert served[0] == 0 and max(turns) - min(turns) > 0.5
+    # A pause of this process between two replies can only swap neighbours in time.
+    assert served.index(10) < served.index(490)
+
+
+async def test_large_waiter_is_served_in_its_turn(async_limiter):
+    async def small():
+        while True:
+            await async_limiter.wait("u", "10/200ms")
+
+    loops = [asyncio.create_task(small()) for _ in range(2)]
+    while (await async_limiter.peek("u", "10/200ms")).allowed:
+        await asyncio.sleep(0.01)
+    assert await async_limiter.wait("u", "10/200ms", cost=5, timeout=0.6)
+    for loop in loops:
+        loop.cancel()
+
+
+@pytest.mark.parametrize("moment", ["asleep", "asking"])
+async def test_cancelled_wait_is_refunded(server, moment):
+    with Relay(server) as relay:
+        limiter = AsyncLimiter.from_url(relay.url, deadline=PATIENT)
+        await limiter.hit("u", "1/50s")
+        if moment == "asking":
+            relay.replies_flow.clear()
+        waiting = asyncio.create_task(limiter.wait("u", "1/50s; month=9/month; 1 concurrent"))
+        await asyncio.to_thread(eventually, lambda: server.calls("rl.hit") == 2)
+        if moment == "asleep":
+            await limiter.usage("u")
+            await asyncio.sleep(0.01)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        relay.replies_flow.set()
+        await limiter.aclose()
+        left = await limiter.peek("u", "month=9/month; 1 concurrent")
+        assert [verdict.allowed for verdict in left.verdicts] == [False, True]  # The booking stays.
+        assert not any(rule.name for rule in (await limiter.usage("u")).rules)
+        await limiter.aclose()
+
+
+def test_acquire_admits_only_so_many_at_once(any_limiter):
+    lock, inside, most = threading.Lock(), set(), []
+
+    def work(number):
+        with any_limiter.acquire("vendor", "500/minute; 3 concurrent", timeout=60):
+            with lock:
+                inside.add(number)
+                most.append(len(inside))
+            time.sleep(0.01)
+            inside.remove(number)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(16)))
+    assert (len(most), max(most) <= 3) == (16, True)
+    assert any_limiter.peek("vendor", "3 concurrent").remaining == 3
+
+
+def test_acquire_renews_its_slot_and_frees_it_after_an_error(limiter, server):
+    rule = "1 concurrent lease 1500ms"
+    with pytest.raises(ZeroDivisionError), limiter.acquire("u", rule):
+        eventually(lambda: server.calls("rl.hit") >= 2)
+        # The lease that the hit began with would now have at most 1 s left.
+        eventually(lambda: limiter.usage("u").rules[0].reset_after > 1.1)
+        with pytest.raises(WaitTimeoutError, match="1 concurrent"):
+            limiter.wait("u", rule, timeout=0.05)
+        raise ZeroDivisionError
+    assert limiter.peek("u", rule)
+
+
+def test_acquire_decorates_functions_and_generators():
+    limiter = Limiter.from_url("memory://")
+    one_at_a_time = limiter.acquire("u", "2 concurrent")
+
+    def free():
+        return limiter.peek("u", "2 concurrent").remaining
+
+    @one_at_a_time
+    def generate():
+        yield free()
+        yield one_at_a_time(free)()
+
+    assert [*generate(), free()] == [1, 0, 2]
+    with pytest.raises(TypeError, match="AsyncLimiter"):
+        one_at_a_time(asyncio.sleep)
+
+
+async def test_acquire_decorates_async_functions_and_generators():
+    limiter = AsyncLimiter.from_url("memory://")
+    scope = limiter.acquire("u", "2 concurrent")
+
+    async def free():
+        return (await limiter.peek("u", "2 concurrent")).remaining
+
+    @scope
+    async def generate():
+        yield await free()
+        yield await scope(free)()
+
+    assert [*[each async for each in generate()], await free()] == [1, 0, 2]
+    with pytest.raises(TypeError, match="of a Limiter"):
+        scope(time.sleep)
