@@ -28,7 +28,7 @@ def describe(run: Run) -> str:
         ("system", f"Linux {platform.release().partition('-')[0]}, {platform.machine()}"),
         ("server", f"{name} {info[f'{name.lower()}_version']}, {info['mem_allocator']}"),
         ("Python", f"{platform.python_version()}, {_versions('fastapi', 'uvicorn', 'redis')}"),
-        ("peers", _versions("limits", "fastapi-redis-sdk", "slowapi")),
+        ("peers", _versions("limits", "fastapi-redis-sdk", "slowapi", "Flask-Limiter")),
         ("rounds", f"{run.rounds}{length}"),
     ]
     return table(["part", "in this run"], rows)
