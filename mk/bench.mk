@@ -10,10 +10,11 @@ bench: export OTHER_COMMAND := $(OTHER_COMMAND)
 bench: build $(BENCH_VENV)/.ready ## Run the benchmark (ONLY=server,lists QUICK=1 BENCH_SERVER=path)
 	@$(NEED) taskset
 	cargo build --quiet --release --locked $(BENCH_LOAD)
-	@if echo '$(or $(ONLY),fastapi)' | grep -Eqi 'fastapi|flask|axum'; then $(NEED) wrk; fi
-	@if echo '$(or $(ONLY),axum)' | grep -qi axum; then \
+	@if echo '$(or $(ONLY),fastapi)' | grep -Eqi 'fastapi|flask|axum|gateway'; then $(NEED) wrk; fi
+	@if echo '$(or $(ONLY),axum)' | grep -Eqi 'axum|gateway'; then \
 	    cargo build --release --locked --package redis-rl --example bench_server; \
 	fi
+	@if echo '$(or $(ONLY),gateway)' | grep -qi gateway; then $(MAKE) cli; fi
 	@server='$(BENCH_SERVER)'; \
 	if [ -z "$$server" ] && ! server=$$(scripts/servers.sh redis-8.8); then \
 	    $(NEED) $(filter redis-server,$(RL_SERVER)) || exit; \

@@ -12,7 +12,7 @@ cli: ## Build ./rl, the command for operators
 	@cmp -s $(BUILT_CLI) rl || { cp $(BUILT_CLI) rl.$$$$ && mv rl.$$$$ rl; }
 
 test-cli: build server ## Test the command and the gateway
-	@$(NEED) rustfmt clippy
+	@$(NEED) rustfmt clippy nginx caddy
 	cargo fmt --check $(CLI)
 	cargo clippy --locked --all-targets $(CLI) -- -D warnings
 	cargo test --locked $(CLI)

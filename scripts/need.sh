@@ -11,6 +11,7 @@ has() {
             ls /usr/lib*/libclang.so* >/dev/null 2>&1
         ;;
     python-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
+    nginx) command -v nginx >/dev/null || [ -x /usr/sbin/nginx ] ;;
     rustfmt) cargo fmt --version >/dev/null 2>&1 ;;
     clippy) cargo clippy --version >/dev/null 2>&1 ;;
     *) command -v "$1" >/dev/null ;;
@@ -27,6 +28,7 @@ packages() {
     python-venv) echo python3-venv python3 python ;;
     node) echo nodejs nodejs node ;;
     npm) echo npm npm node ;;
+    promtool) echo prometheus golang-github-prometheus prometheus ;;
     objdump) echo binutils binutils binutils ;;
     taskset) echo util-linux util-linux util-linux ;;
     *) echo "$1" "$1" "$1" ;;

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import hits, lists, machine, memory, plot, web
+from . import gateway, hits, lists, machine, memory, plot, web
 from .processes import LOAD_CORE, MEASURED_CORE
 from .publish import PLOT, TABLES
 from .run import OUT, ROOT, BenchError, Run
@@ -30,6 +30,7 @@ _SECTIONS: dict[str, tuple[str, Callable[[Run], str]]] = {
     "fastapi": ("A FastAPI route", web.fastapi),
     "flask": ("A Flask route", web.flask),
     "axum": ("An axum route", web.axum),
+    "gateway": ("The gateway: three rules, 64 connections", gateway.gateway),
 }
 
 

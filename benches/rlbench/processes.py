@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import redis
@@ -36,6 +37,14 @@ def output_of_load(command: Sequence[object]) -> str:
     if done.returncode:
         raise BenchError(f"{' '.join(map(str, command))}\n{done.stderr}")
     return done.stdout
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a server and its workers."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    own = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return own + sum(cpu_seconds(int(worker)) for worker in workers)
 
 
 def free_port() -> int:

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Literal
 
 from .contenders import ALL_THREE, FIXED_LIMIT, HIT_EACH, HIT_ONE, HIT_THREE, BUCKET, FIXED, INCR, INCREX, SLIDE, SLIDE_SCRIPT, ZSET_SCRIPT, Contender
+from .gateway import EMPTY, ON_REDIS
 from .run import Run
 from .tables import table, with_spread
 from .web import (
@@ -53,6 +54,7 @@ def targets(run: Run) -> str:
     small, large, million = "100 per minute", "10,000 per hour", "1,000,000"
     share = "share of sorted set"
     memory = ratio("bytes per client", HIT_THREE.name, ALL_THREE.name)
+    gateway_growth = run.ratios(("gateway many MiB", ON_REDIS), ("gateway few MiB", ON_REDIS))
     everything = [
         _Target("RL.HIT: one rule against RL.FIXED", cpu(HIT_ONE, FIXED_LIMIT), "≤", 1.15, 1),
         _Target("RL.HIT: three rules against RL.ALL", cpu(HIT_THREE, ALL_THREE), "≤", 0.55, 0.35),
@@ -88,6 +90,8 @@ def targets(run: Run) -> str:
         ),
         _Target("axum: the layer against the script", ratio("axum", LAYER, SCRIPT), "≥", 1, None),
         _Target("the same on one connection", ratio("axum alone", LAYER, SCRIPT), "≥", None, 1),
+        _Target("gateway: share of empty axum", ratio("gateway", ON_REDIS, EMPTY), "≥", 0.5, 0.7),
+        _Target("gateway: memory for many callers over few", gateway_growth, "≤", 1.2, None),
     ]
     rows = [target.row() for target in everything if target.values]
     return table(["measure", "value", "must", "met", "goal", "met"], rows) if rows else ""

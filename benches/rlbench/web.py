@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
-from pathlib import Path
 
 from .processes import (
     HOST,
     MEASURED_CORE,
     SPARE_CORE,
     Server,
+    cpu_seconds,
     free_port,
     output_of_load,
     redis_server,
@@ -32,14 +32,6 @@ LAYER = "RateLimitLayer"
 SCRIPT = "sliding-counter script"
 
 _SAMPLE_SECONDS = 2
-
-
-def _cpu_seconds(pid: int) -> float:
-    """Of a server and its workers."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    own = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    return own + sum(_cpu_seconds(int(worker)) for worker in workers)
 
 
 def _check_headers(name: str, port: int) -> None:
@@ -88,10 +80,10 @@ def _compare(
             servers.append((name, port, pid))
         for turn in run.turns(servers):
             for name, port, pid in turn:
-                cpu, start = _cpu_seconds(pid), time.monotonic()
+                cpu, start = cpu_seconds(pid), time.monotonic()
                 seconds = max(1, round(_SAMPLE_SECONDS * run.scale))
                 rate = _wrk(redis, name, port, seconds, connections)
-                busy = (_cpu_seconds(pid) - cpu) / (time.monotonic() - start)
+                busy = (cpu_seconds(pid) - cpu) / (time.monotonic() - start)
                 run.samples[measure, name].append(rate)
                 run.samples[f"{measure} busy", name].append(busy)
                 run.samples[f"{measure} cpu", name].append(busy / rate * 1e6)

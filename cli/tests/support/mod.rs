@@ -3,6 +3,7 @@
 // Each test program uses a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod cluster;
 #[path = "../../../tests/module/support/mod.rs"]
 mod servers;
 
@@ -10,6 +11,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
+pub use cluster::{Clients, Cluster};
 pub use servers::{Client, Server, eventually, module_path};
 
 /// The real program, without the settings of whoever runs the tests.

@@ -213,7 +213,8 @@ impl Rule {
         }
     }
 
-    pub(crate) fn label(&self) -> &str {
+    /// The name or, without one, the rate as it was written. `Display` gives the same.
+    pub fn label(&self) -> &str {
         self.get_name().unwrap_or(&self.spec.written_rate)
     }
 

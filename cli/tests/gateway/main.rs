@@ -1,0 +1,13 @@
+//! `rl serve`, by itself and behind the proxies' shipped files.
+//!
+//! The ignored tests need Traefik, promtool or the Python client. `make test-gateway` runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod checks;
+mod file;
+mod lifecycle;
+mod metrics;
+mod proxies;
+mod setup;
