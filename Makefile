@@ -34,7 +34,7 @@ demo: build server ## Start a server and the metered API example
 	@$(NEED) python-venv
 	$(MAKE) -C clients/python demo
 
-test: lint lint-bench test-module test-python test-rust test-cli ## Run the linters and every quick test
+test: lint lint-bench test-module test-python test-rust test-node test-cli ## Run the linters and every quick test
 
 lint: ## Check the module's formatting and lints
 	@$(NEED) cc libclang rustfmt clippy
@@ -58,5 +58,6 @@ test-rust: build server ## Test the Rust client
 
 clean: ## Remove what was built
 	rm -rf librl.so rl dist target benches/.venv* benches/out clients/python/.venv*
+	rm -rf clients/node/dist clients/node/node_modules benches/node/node_modules
 
 include $(wildcard mk/*.mk)

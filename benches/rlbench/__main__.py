@@ -30,6 +30,7 @@ _SECTIONS: dict[str, tuple[str, Callable[[Run], str]]] = {
     "fastapi": ("A FastAPI route", web.fastapi),
     "flask": ("A Flask route", web.flask),
     "axum": ("An axum route", web.axum),
+    "express": ("An Express route", web.express),
     "gateway": ("The gateway: three rules, 64 connections", gateway.gateway),
 }
 

@@ -6,7 +6,21 @@ from operator import ge, le
 from statistics import median
 from typing import Literal
 
-from .contenders import ALL_THREE, FIXED_LIMIT, HIT_EACH, HIT_ONE, HIT_THREE, BUCKET, FIXED, INCR, INCREX, SLIDE, SLIDE_SCRIPT, ZSET_SCRIPT, Contender
+from .contenders import (
+    ALL_THREE,
+    BUCKET,
+    FIXED,
+    FIXED_LIMIT,
+    HIT_EACH,
+    HIT_ONE,
+    HIT_THREE,
+    INCR,
+    INCREX,
+    SLIDE,
+    SLIDE_SCRIPT,
+    ZSET_SCRIPT,
+    Contender,
+)
 from .gateway import EMPTY, ON_REDIS
 from .run import Run
 from .tables import table, with_spread
@@ -16,6 +30,8 @@ from .web import (
     FLASK_LIMITER,
     LAYER,
     MIDDLEWARE,
+    NODE_CLIENT,
+    NODE_PEERS,
     REDIS_SDK,
     SCRIPT,
     THREE_RULES,
@@ -90,6 +106,11 @@ def targets(run: Run) -> str:
         ),
         _Target("axum: the layer against the script", ratio("axum", LAYER, SCRIPT), "≥", 1, None),
         _Target("the same on one connection", ratio("axum alone", LAYER, SCRIPT), "≥", None, 1),
+        *(
+            _Target(f"Express{rules}: against {peer}", ratio(name, NODE_CLIENT, peer), "≥", 1, 1.3)
+            for rules, name in (("", "express 1"), (", three rules", "express 3"))
+            for peer in NODE_PEERS
+        ),
         _Target("gateway: share of empty axum", ratio("gateway", ON_REDIS, EMPTY), "≥", 0.5, 0.7),
         _Target("gateway: memory for many callers over few", gateway_growth, "≤", 1.2, None),
     ]

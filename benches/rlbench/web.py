@@ -30,6 +30,8 @@ FLASK_LIMITER = "Flask-Limiter"
 REDIS_SDK = "fastapi-redis-sdk"
 LAYER = "RateLimitLayer"
 SCRIPT = "sliding-counter script"
+NODE_CLIENT = "redis-rl"
+NODE_PEERS = ("express-rate-limit", "rate-limiter-flexible")
 
 _SAMPLE_SECONDS = 2
 
@@ -139,3 +141,14 @@ def axum(run: Run) -> str:
     many = _compare(run, "axum", variants, example)
     one = _compare(run, "axum alone", variants, example, connections=1)
     return f"{many}\n\nWith one connection, so that each hit is alone:\n\n{one}"
+
+
+def express(run: Run) -> str:
+    def node(variant: str, port: int, url: str) -> list[object]:
+        return ["node", ROOT / "benches/node/server.mjs", *variant.split(), port, url]
+
+    def with_rules(count: int) -> str:
+        variants = {name: f"{name} {count}" for name in (BARE, NODE_CLIENT, *NODE_PEERS)}
+        return _compare(run, f"express {count}", variants, node)
+
+    return f"{with_rules(1)}\n\nWith three rules:\n\n{with_rules(3)}"

@@ -1,0 +1,70 @@
+import type { Decision } from "../decision.js";
+import { Limiter } from "../limiter.js";
+import { Rule } from "../rules/rule.js";
+import { allowOnly } from "../settings.js";
+
+/** express-rate-limit compares the count with its limit itself, so this rule only counts. */
+const NO_LIMIT = 10 ** 12;
+const REMEMBERED_HITS = 10_000;
+
+/** A store for express-rate-limit. As in its own, a window begins with a caller's first hit. */
+export class RateLimitStore {
+  /** The rule's name. Stores with the same name and window share their counts. */
+  prefix: string;
+  readonly #limiter: Limiter;
+  #windowMs = 60_000;
+  /** The latest hits by key, for `decrement`. The older half is dropped when the newer is full. */
+  #hits = [new Map<string, Decision[]>(), new Map<string, Decision[]>()] as const;
+  #count = 0;
+
+  constructor(options: { limiter: Limiter; prefix?: string }) {
+    allowOnly(options, "limiter prefix");
+    if (!(options.limiter instanceof Limiter)) throw new TypeError("limiter must be a Limiter");
+    this.#limiter = options.limiter;
+    this.prefix = options.prefix ?? "";
+  }
+
+  init({ windowMs, limit }: { windowMs: number; limit: unknown }): void {
+    this.#windowMs = windowMs;
+    this.prefix ||= `express-rate-limit:${typeof limit === "function" ? "by-request" : limit}`;
+    this.#rule();
+  }
+
+  async get(key: string): Promise<{ totalHits: number; resetTime: Date }> {
+    return counted(await this.#limiter.peek(key, this.#rule(), { cost: 0 }), 0);
+  }
+
+  async increment(key: string): Promise<{ totalHits: number; resetTime: Date }> {
+    const decision = await this.#limiter.hit(key, this.#rule());
+    if (++this.#count % REMEMBERED_HITS === 0) this.#hits = [new Map(), this.#hits[0]];
+    const [newer] = this.#hits;
+    if (!newer.get(key)?.push(decision)) newer.set(key, [decision]);
+    return counted(decision, 1);
+  }
+
+  async decrement(key: string): Promise<void> {
+    await this.#limiter.refund(this.#hits[0].get(key)?.pop() ?? this.#hits[1].get(key)?.pop());
+  }
+
+  resetKey(key: string): Promise<void> {
+    return this.#limiter.reset(key, this.#rule());
+  }
+
+  #last?: { endMs: number; rule: Rule };
+
+  /** A running period keeps its end. Rounding a new one's lets many hits send the same policy. */
+  #rule(): Rule {
+    const stepMs = Math.ceil(Math.min(this.#windowMs / 100, 1000));
+    const endMs = Math.floor(Date.now() / stepMs) * stepMs + this.#windowMs;
+    if (this.#last?.endMs !== endMs) {
+      const options = { name: this.prefix, periodEnd: new Date(endMs) };
+      this.#last = { endMs, rule: new Rule(`${NO_LIMIT}/${this.#windowMs}ms quota`, options) };
+    }
+    return this.#last.rule;
+  }
+}
+
+function counted({ limit, remaining, resetAfterMs }: Decision, least: number) {
+  const totalHits = Math.max(limit - remaining, least);
+  return { totalHits, resetTime: new Date(Date.now() + (resetAfterMs ?? 0)) };
+}

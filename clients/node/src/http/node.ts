@@ -1,0 +1,72 @@
+// The request and response of node:http, which Express and Fastify have in common.
+
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Server, Socket } from "node:net";
+import onHeaders from "on-headers";
+import { Exchange } from "./exchange.js";
+
+const EXCHANGE = Symbol("redis-rl");
+
+/** Null for a Unix socket. A TCP client that has already gone has no address either. */
+export function peerOf(socket: Socket & { server?: Server }): string | null | undefined {
+  return socket.remoteAddress ?? (typeof socket.server?.address() === "string" ? null : undefined);
+}
+
+export class NodeExchange<R> extends Exchange<R> {
+  readonly #incoming: IncomingMessage;
+  readonly #response: ServerResponse;
+
+  static of<R>(request: R, incoming: IncomingMessage, response: ServerResponse): NodeExchange<R> {
+    const holder = response as { [EXCHANGE]?: NodeExchange<R> };
+    holder[EXCHANGE] ??= new NodeExchange(request, incoming, response);
+    return holder[EXCHANGE];
+  }
+
+  private constructor(
+    request: R,
+    incoming: IncomingMessage & { originalUrl?: string },
+    response: ServerResponse,
+  ) {
+    super(
+      request,
+      incoming.method ?? "GET",
+      incoming.originalUrl ?? incoming.url ?? "/",
+      peerOf(incoming.socket),
+    );
+    this.#incoming = incoming;
+    this.#response = response;
+    onHeaders(response, () => this.respond(response.statusCode, response));
+  }
+
+  header(name: string): string | undefined {
+    return this.#incoming.headers[name]?.toString();
+  }
+
+  override firstHeader(name: string): string | undefined {
+    const joined = this.header(name);
+    if (!joined?.includes(", ")) return joined;
+    const lines = this.#incoming.rawHeaders;
+    const at = lines.findIndex((text, i) => i % 2 === 0 && text.toLowerCase() === name);
+    return at < 0 ? joined : lines[at + 1];
+  }
+
+  /** Call this after each guard, so that its slots are freed when the response ends. */
+  watchEnd(): void {
+    if (this.onEnd.length) whenEnded(this.#incoming.socket, this.#response, () => this.end());
+  }
+}
+
+/** Calls `listener` after the response's last byte, or when the caller has gone. */
+export function whenEnded(socket: Socket, response: ServerResponse, listener: () => void): void {
+  const end = () => {
+    socket.off("close", end);
+    listener();
+  };
+  if (socket.destroyed || response.writableFinished) {
+    listener();
+  } else {
+    response.once("close", end);
+    // A pipelined response that has not had its turn is not told when the socket closes.
+    if (response.socket === null) socket.once("close", end);
+  }
+}

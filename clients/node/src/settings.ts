@@ -1,0 +1,50 @@
+// Checks of options. Numbers and choices may come as text, as they do from the environment.
+
+import { inspect } from "node:util";
+
+export function bad(setting: string, right: string, value: unknown): never {
+  throw new RangeError(`${setting} must be ${right}, not ${inspect(value)}`);
+}
+
+/** A whole number from 0 to 2^53 - 1, or undefined if the value is none. */
+export function asCount(value: unknown): number | undefined {
+  const isText = typeof value === "string" && /^\s*\d+(\.0*)?\s*$/.test(value);
+  const number = isText || typeof value === "bigint" ? Number(value) : (value as number);
+  return Number.isSafeInteger(number) && number >= 0 ? number : undefined;
+}
+
+export function count(setting: string, value: unknown, least = 0, most = 2 ** 53 - 1): number {
+  const number = asCount(value) ?? -1;
+  if (number >= least && number <= most) return number;
+  return bad(setting, `a whole number from ${least} to ${most}`, value);
+}
+
+export function choice<T extends string>(setting: string, value: unknown, choices: T[]): T {
+  const word = String(value).trim().toLowerCase() as T;
+  return choices.includes(word) ? word : bad(setting, `one of ${choices.join(", ")}`, value);
+}
+
+/** An array, or text with commas between the items. */
+export function list(value: string | readonly string[] = []): string[] {
+  const items = typeof value === "string" ? value.split(",") : value;
+  return items.map((item) => item.trim()).filter(Boolean);
+}
+
+export function headerName(value: string): string {
+  const name = String(value).trim().toLowerCase();
+  return /^[\w!#$%&'*+.^`|~-]+$/.test(name) ? name : bad("a header's name", "a token", value);
+}
+
+/** Refuses a misspelt option, which would otherwise leave a limit quietly at its default. */
+export function allowOnly(options: object, names: string): void {
+  const known = names.split(" ");
+  for (const name in options) {
+    if (!known.includes(name)) bad("an option", `one of ${known.join(", ")}`, name);
+  }
+}
+
+export function requireFunctions(callbacks: Record<string, unknown>): void {
+  for (const [name, value] of Object.entries(callbacks)) {
+    if (value !== undefined && typeof value !== "function") bad(name, "a function", value);
+  }
+}

@@ -1,0 +1,177 @@
+// All that depends on ioredis. A client here is used until its connection ends and then replaced,
+// never reconnected, so it has no occasion to send a command again.
+
+import { setImmediate } from "node:timers";
+import keySlot from "cluster-key-slot";
+import type { RedisOptions } from "ioredis";
+import { Cluster, type ClusterNode, type ClusterOptions, Command, Redis } from "ioredis";
+import type { Reply } from "./store.js";
+
+/** The options of ioredis. `cluster` lists some nodes of a cluster. */
+export type Server = RedisOptions & { cluster?: ClusterNode[] };
+
+export const DIAL_TIMEOUT_MS = 2000;
+
+const NODE_OPTIONS = {
+  retryStrategy: null,
+  sentinelRetryStrategy: () => null,
+  reconnectOnError: null,
+  autoResendUnfulfilledCommands: false,
+  // It holds commands only until the first connection is made or has failed.
+  enableOfflineQueue: true,
+  // These send commands that the limiter's ACL user may not have.
+  enableReadyCheck: false,
+  disableClientInfo: true,
+  maintNotifications: "disabled",
+  protocol: 2,
+  replyMapping: "legacy",
+  stringNumbers: false,
+  failoverDetector: false,
+  commandTimeout: undefined,
+  connectTimeout: DIAL_TIMEOUT_MS,
+  sentinelCommandTimeout: 1000,
+  disconnectTimeout: 250,
+  lazyConnect: true,
+} satisfies RedisOptions;
+
+const CLUSTER_OPTIONS = {
+  // Above 0, a command whose connection closed is sent again. Redirects are still followed.
+  retryDelayOnFailover: 0,
+  retryDelayOnClusterDown: 0,
+  clusterRetryStrategy: null,
+  enableReadyCheck: false,
+  // Sockets resolve names themselves, try each address, and check certificates against the name.
+  dnsLookup: (host, done) => done(null, host),
+} satisfies ClusterOptions;
+
+const PING = "*1\r\n$4\r\nPING\r\n";
+const ignore = () => {};
+
+export function serverOfUrl(url: string): Server {
+  return new Redis(url.replace(/^unix:\/\//i, ""), NODE_OPTIONS).options as Server;
+}
+
+/** A command whose first argument is a key. */
+export class Call extends Command {
+  wasWritten = false;
+  /** Set once nobody waits for the reply. The command is then not written any more. */
+  isAbandoned = false;
+
+  constructor(name: string, args: string[]) {
+    super(name, args, { replyEncoding: "utf8" });
+  }
+
+  override getSlot(): number {
+    return keySlot(Buffer.from(this.args[0] as string));
+  }
+
+  override toWritable(socket: Redis["stream"]): string | Buffer {
+    if (this.isAbandoned) return PING;
+    this.wasWritten = true;
+    // All calls of one turn of the event loop go out in one write.
+    if (!socket.writableCorked) {
+      socket.cork();
+      setImmediate(() => socket.uncork());
+    }
+    return super.toWritable(socket);
+  }
+}
+
+export class Connection {
+  /** The cause of the last failure, which the commands that fail with it are not told. */
+  lastError?: Error;
+  #isRetired = false;
+  readonly #client: Redis | Cluster;
+
+  /** `onLoss` is called when a connection that has worked comes to an end. */
+  constructor({ cluster, ...server }: Server, onLoss: () => void) {
+    const redisOptions = { ...server, ...NODE_OPTIONS };
+    if (cluster) {
+      const { natMap } = server;
+      const client = new Cluster(cluster, { ...CLUSTER_OPTIONS, redisOptions, natMap });
+      for (const node of client.nodes()) this.#adopt(node);
+      this.#client = client.on("+node", (node) => this.#adopt(node)).on("error", ignore);
+    } else {
+      this.#client = this.#adopt(new Redis(redisOptions));
+      this.#client.connect().catch(ignore);
+    }
+    this.#client.once("ready", () => {
+      const sentinels = (server.sentinels ?? []).map((at) => this.#watch(server, at));
+      this.#client.once("end", () => {
+        for (const sentinel of sentinels) sentinel.disconnect();
+        onLoss();
+      });
+    });
+  }
+
+  get isUsable(): boolean {
+    return !this.#isRetired && this.#client.status !== "end";
+  }
+
+  get isReady(): boolean {
+    return this.#client.status === "ready";
+  }
+
+  /** The address of the cluster's node for a call, or else nothing. */
+  nodeFor(call: Call): string {
+    return this.#client instanceof Cluster ? (this.#client.slots[call.getSlot()]?.[0] ?? "") : "";
+  }
+
+  send(call: Call): Promise<Reply> {
+    this.#client.sendCommand(call);
+    return call.promise;
+  }
+
+  /** Keeps a server or a firewall from closing idle sockets. */
+  keepAlive(): void {
+    const client = this.#client;
+    for (const node of client instanceof Cluster ? client.nodes("master") : [client]) {
+      node.ping().catch(ignore);
+    }
+  }
+
+  /** Asks a cluster which node has which slots. */
+  async refresh(): Promise<void> {
+    const client = this.#client;
+    if (client instanceof Cluster) await new Promise((done) => client.refreshSlotsCache(done));
+  }
+
+  /** Closes the socket to one node of a cluster, or else all. Replies on their way still arrive. */
+  retire(address = ""): void {
+    const client = this.#client;
+    if (address && client instanceof Cluster) {
+      const isIt = ({ options }: Redis) => `${options.host}:${options.port}` === address;
+      client.nodes().find(isIt)?.disconnect();
+    } else if (this.isUsable) {
+      this.#isRetired = true;
+      client.disconnect();
+    }
+  }
+
+  #adopt(node: Redis): Redis {
+    return node
+      .on("connect", () => node.stream.unref())
+      .on("error", (error: Error) => {
+        this.lastError = error;
+        // After a refused SELECT, ioredis would go on in database 0.
+        if (error.name === "ReplyError") node.stream?.destroy();
+      });
+  }
+
+  /** A deposed master accepts hits for some seconds, so follow the sentinel's announcement. */
+  #watch(server: Server, address: object): Redis {
+    const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = server;
+    const sentinel = new Redis({
+      port: 26379,
+      ...address,
+      username,
+      password,
+      tls,
+      ...NODE_OPTIONS,
+    });
+    sentinel.on("connect", () => sentinel.stream.unref()).on("error", ignore);
+    sentinel.on("message", (_, text) => text.startsWith(`${server.name} `) && this.retire());
+    sentinel.subscribe("+switch-master").catch(ignore);
+    return sentinel;
+  }
+}

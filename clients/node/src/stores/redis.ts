@@ -1,0 +1,181 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { LimiterError } from "../errors.js";
+import { Call, Connection, DIAL_TIMEOUT_MS, type Server } from "./connection.js";
+import { Deadline } from "./deadline.js";
+import type { Logger, Reply, Store } from "./store.js";
+
+const KEEP_ALIVE_MS = 10_000;
+const PROBE_PAUSE_MS = 250;
+const LOG_PAUSE_MS = 60_000;
+
+interface Pending {
+  call: Call;
+  reject(error: Error): void;
+}
+
+/** What is known of one server. Each node of a cluster has its own outages. */
+interface Health {
+  address: string;
+  deadline: Deadline<Pending>;
+  /** A connection has failed since the last reply. The next call dials at once. */
+  isSuspect: boolean;
+  /** Why the server counts as down. Calls then fail without waiting. */
+  outage?: string;
+}
+
+export class RedisStore implements Store {
+  #connection?: Connection;
+  #keepAlive?: NodeJS.Timeout;
+  #health = new Map<string, Health>();
+  #dialledAt = 0;
+  #loggedAt = -LOG_PAUSE_MS;
+
+  constructor(
+    private server: Server,
+    private readonly deadlineMs: number,
+    private readonly logger: Logger,
+  ) {
+    // Connecting now gets a descriptor before a flood of requests can take them all.
+    this.#connect();
+  }
+
+  get isCluster(): boolean {
+    return this.server.cluster !== undefined;
+  }
+
+  send(command: string, args: string[]): Promise<Reply> {
+    const call = new Call(command, args);
+    const health = this.#healthOf(this.#connection?.nodeFor(call) ?? "");
+    if (health.outage) return Promise.reject(new LimiterError(health.outage));
+    const connection = this.#connect();
+    const { isSuspect, deadline } = health;
+    return new Promise((resolve, reject) => {
+      const pending = { call, reject };
+      deadline.add(pending);
+      const onReply = (reply: Reply) => {
+        deadline.delete(pending);
+        health.isSuspect = false;
+        resolve(reply);
+      };
+      const onError = (error: Error) => {
+        if (!deadline.delete(pending)) return;
+        const isReply = error.name === "ReplyError";
+        if (isReply && this.#followCluster(error.message, connection)) {
+          if (command !== "RL.MHIT") return resolve(this.send(command, args));
+          return reject(new LimiterError("CROSSSLOT"));
+        }
+        const cause = this.#causeOf(error, connection);
+        reject(new LimiterError(cause, call.wasWritten && !isReply));
+        if (isReply && connection.isReady && !/^(READONLY|CLUSTERDOWN)/.test(cause)) {
+          this.#logRarely(`a command failed: ${cause}`);
+        } else if (isSuspect) {
+          this.#beginOutage(health, cause, call);
+        } else {
+          health.isSuspect = true;
+          if (cause.startsWith("READONLY")) connection.retire();
+          this.#logRarely(`a command failed: ${cause}`);
+        }
+      };
+      connection.send(call).then(onReply, onError);
+    });
+  }
+
+  async close(): Promise<void> {
+    const isBusy = () => [...this.#health.values()].some(({ deadline }) => deadline.pending.size);
+    // A release that follows a refund is sent only once that has been answered, hence the pause.
+    const patience = performance.now() + 4 * this.deadlineMs;
+    do await sleep(1);
+    while (isBusy() && performance.now() < patience);
+    const connection = this.#connection;
+    clearInterval(this.#keepAlive);
+    this.#connection = this.#keepAlive = undefined;
+    this.#health = new Map();
+    connection?.retire();
+  }
+
+  #connect(): Connection {
+    if (this.#connection?.isUsable) return this.#connection;
+    const connection = new Connection(this.server, () => {
+      // A server that drops each connection at once is left to the probes.
+      const hasLasted = performance.now() - this.#dialledAt > PROBE_PAUSE_MS;
+      if (this.#connection === connection && hasLasted) this.#connect();
+    });
+    this.#dialledAt = performance.now();
+    this.#keepAlive ??= setInterval(() => this.#connect().keepAlive(), KEEP_ALIVE_MS).unref();
+    this.#connection = connection;
+    return connection;
+  }
+
+  /** A server that redirects is a node of a cluster, and has not run the command. */
+  #followCluster(reply: string, connection: Connection): boolean {
+    if (!/^(MOVED|ASK|CROSSSLOT) /.test(reply)) return false;
+    const { host, port } = this.server;
+    this.server = { cluster: [{ host, port }], ...this.server };
+    connection.retire();
+    return true;
+  }
+
+  #causeOf(error: Error, connection: Connection): string {
+    const { message, code } = ((error.name !== "ReplyError" && connection.lastError) ||
+      error) as NodeJS.ErrnoException;
+    // The server quotes an unknown command's arguments, and those name a caller.
+    if (/^ERR unknown command/.test(message)) return "the server has not loaded librl.so";
+    return message || String(code);
+  }
+
+  #healthOf(address: string): Health {
+    let health = this.#health.get(address);
+    if (!health) {
+      const deadline = new Deadline<Pending>(this.deadlineMs, () => {
+        const cause = `no answer within ${this.deadlineMs} ms`;
+        for (const pending of deadline.pending) {
+          deadline.delete(pending);
+          pending.call.isAbandoned = true;
+          pending.reject(new LimiterError(cause, pending.call.wasWritten));
+          this.#beginOutage(health as Health, cause, pending.call);
+        }
+      });
+      health = { address, deadline, isSuspect: false };
+      this.#health.set(address, health);
+    }
+    return health;
+  }
+
+  async #beginOutage(health: Health, cause: string, failed: Call): Promise<void> {
+    const isCurrent = () => this.#health.get(health.address) === health;
+    if (health.outage || !isCurrent()) return;
+    const name = health.address ? `Redis at ${health.address}` : "Redis";
+    health.outage = `${name} is down: ${cause}`;
+    this.logger.error(`redis-rl: ${health.outage}. The outage policy decides until it is back`);
+    while (isCurrent() && !(await this.#answers(health, failed.args[0] as string))) {
+      await this.#connection?.refresh();
+      await sleep(PROBE_PAUSE_MS, undefined, { ref: false });
+    }
+    health.outage = undefined;
+    health.isSuspect = false;
+    if (isCurrent()) this.logger.warn(`redis-rl: ${name} is back, or has been replaced`);
+  }
+
+  /** Probes with a hit that charges nothing, which needs no further right and goes by its key. */
+  async #answers({ address }: Health, key: string): Promise<boolean> {
+    const connection = this.#connect();
+    const probe = connection.send(new Call("RL.HIT", [key, "1/second", "PEEK"])).then(
+      () => true,
+      ({ name, message }: Error) => {
+        if (message.startsWith("READONLY")) connection.retire();
+        const isServing = connection.isReady && !/^(READONLY|CLUSTERDOWN)/.test(message);
+        return name === "ReplyError" && isServing;
+      },
+    );
+    const patienceMs = Math.max(DIAL_TIMEOUT_MS, this.deadlineMs);
+    const answer = await Promise.race([probe, sleep(patienceMs, undefined, { ref: false })]);
+    if (answer === undefined) connection.retire(address);
+    return answer === true;
+  }
+
+  #logRarely(message: string): void {
+    if (performance.now() - this.#loggedAt < LOG_PAUSE_MS) return;
+    this.#loggedAt = performance.now();
+    this.logger.error(`redis-rl: ${message}`);
+  }
+}
