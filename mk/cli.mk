@@ -11,8 +11,11 @@ cli: ## Build ./rl, the command for operators
 	cargo build --release --locked $(CLI)
 	@cmp -s $(BUILT_CLI) rl || { cp $(BUILT_CLI) rl.$$$$ && mv rl.$$$$ rl; }
 
+# Debian keeps nginx where only root looks. RL_PYTHON names another interpreter with the client.
+test-cli: export PATH := $(PATH):/usr/sbin
 test-cli: build server ## Test the command and the gateway
-	@$(NEED) rustfmt clippy nginx caddy
+	@$(NEED) rustfmt clippy nginx caddy openssl python-venv
+	$(if $(RL_PYTHON),,$(MAKE) -C clients/python venv)
 	cargo fmt --check $(CLI)
 	cargo clippy --locked --all-targets $(CLI) -- -D warnings
 	cargo test --locked $(CLI)

@@ -1,38 +1,133 @@
 //! The `rl` command. Each subcommand is a module with an `Arguments` type and a `run` function.
 
+mod doctor;
+mod incident;
+mod migrate;
+mod output;
+mod replay;
+mod scan;
 mod serve;
+mod store;
+mod text;
+mod top;
 
+use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use anyhow::{Result, anyhow, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use rl_core::policy::Policy;
+
+use crate::incident::{ban, override_limit, reset, usage};
+use crate::output::Output;
+use crate::store::{Location, Store};
 
 /// Rate limits in Redis and Valkey: look at a caller, change their limits, and choose new ones.
 #[derive(Parser)]
 #[command(name = "rl", version)]
+#[command(after_help = "`rl help <COMMAND>` has examples.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    location: Location,
+
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    OnStore(OnStore),
+    /// Try limits on an access log, with no server
+    Replay(replay::Arguments),
     /// Answer the forward-authentication requests of nginx, Traefik and Caddy
     Serve(serve::Arguments),
 }
 
-fn run(command: Command) -> Result<()> {
-    match command {
-        Command::Serve(arguments) => serve::run(arguments),
+#[derive(Subcommand)]
+enum OnStore {
+    /// Show a caller's use of each rule, and their bans and overrides
+    Usage(usage::Arguments),
+    /// Give a caller another limit for a time
+    Override(override_limit::Arguments),
+    /// Deny all of a caller's hits for a time
+    Ban(ban::Ban),
+    /// Lift a ban that `rl ban` set
+    Unban(ban::Unban),
+    /// Forget a caller's use and bans
+    Reset(reset::Arguments),
+    /// List the callers who are denied most, or are nearest to a limit
+    Top(top::Arguments),
+    /// Check the module, eviction, persistence, ACL and clock of every server
+    Doctor(doctor::Arguments),
+    /// Move the counts and bans that the 0.1 clients stored into the callers' keys
+    Migrate(migrate::Arguments),
+}
+
+impl OnStore {
+    #[tokio::main(flavor = "current_thread")]
+    async fn run(self, location: Location, output: Output) -> Result<()> {
+        let store = &Store::open(location)?;
+        match self {
+            Self::Usage(arguments) => usage::run(arguments, store, output).await,
+            Self::Override(arguments) => override_limit::run(arguments, store, output).await,
+            Self::Ban(arguments) => ban::ban(arguments, store, output).await,
+            Self::Unban(arguments) => ban::unban(arguments, store, output).await,
+            Self::Reset(arguments) => reset::run(arguments, store, output).await,
+            Self::Top(arguments) => top::run(arguments, store, output).await,
+            Self::Doctor(_) => doctor::run(store, output).await,
+            Self::Migrate(arguments) => migrate::run(arguments, store, output).await,
+        }
     }
 }
 
-fn main() -> ExitCode {
-    match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+/// The options that may stand before or after any subcommand. The gateway has its file instead.
+const COMMON: [&str; 3] = ["url", "prefix", "json"];
+
+fn run(matches: &ArgMatches) -> Result<()> {
+    let cli = Cli::from_arg_matches(matches)?;
+    match cli.command {
+        Command::OnStore(command) => command.run(cli.location, cli.output),
+        Command::Replay(arguments) => replay::run(arguments, cli.output),
+        Command::Serve(arguments) => {
+            for name in COMMON {
+                let is_given = matches.value_source(name) == Some(ValueSource::CommandLine);
+                ensure!(
+                    !is_given,
+                    "serve takes no --{name}: its settings are in its file"
+                );
+            }
+            serve::run(arguments)
         }
     }
+}
+
+/// Hides common options from the help of a subcommand that has no use for them.
+fn hide(command: clap::Command, subcommand: &str, names: &[&str]) -> clap::Command {
+    let options = command
+        .get_arguments()
+        .filter(|option| names.contains(&option.get_id().as_str()));
+    let hidden: Vec<_> = options.map(|option| option.clone().hide(true)).collect();
+    command.mut_subcommand(subcommand, |subcommand| subcommand.args(hidden))
+}
+
+fn parse_policy(text: &str) -> Result<Policy> {
+    Policy::parse(text).map_err(|error| anyhow!("{}", error.cause()))
+}
+
+fn main() -> ExitCode {
+    let command = hide(Cli::command(), "replay", &["url", "prefix"]);
+    let Err(error) = run(&hide(command, "serve", &COMMON).get_matches()) else {
+        return ExitCode::SUCCESS;
+    };
+    // The reader has seen enough, as `head` has.
+    if (error.downcast_ref::<io::Error>()).is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    output::print_error(&error);
+    ExitCode::FAILURE
 }

@@ -1,5 +1,15 @@
 //! The operators' commands, run as the real program against real servers.
 
+mod callers;
+mod doctor;
 mod help;
+mod incident;
+mod migrate;
+mod operator;
+mod real_logs;
+mod replay;
+mod servers;
+mod services;
 #[path = "../support/mod.rs"]
 mod support;
+mod top;

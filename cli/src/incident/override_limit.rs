@@ -1,0 +1,133 @@
+//! `rl override`: another limit for one rule of one caller, for a time.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use redis_rl::command;
+use rl_core::MAX_COUNT;
+use rl_core::policy::Rule;
+use serde::Serialize;
+
+use super::caller::Caller;
+use super::usage::Usage;
+use super::{length, quoted};
+use crate::output::{self, Output, duration, number};
+use crate::store::Store;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rl override --user 42 1000/day 5000 --for 24h
+  rl override --user 42 1000/day --remove")]
+pub struct Arguments {
+    /// The rule as `rl usage` shows it, or just its name
+    rule: String,
+
+    /// The limit that the caller gets instead. 0 denies every hit
+    #[arg(required_unless_present = "remove", value_parser = limit)]
+    limit: Option<u64>,
+
+    /// How long it lasts, such as 30m, 24h or 7d
+    #[arg(long = "for", value_name = "DURATION", value_parser = length)]
+    #[arg(required_unless_present = "remove")]
+    length: Option<Duration>,
+
+    /// Take the override back
+    #[arg(long, conflicts_with = "length")]
+    remove: bool,
+
+    #[command(flatten)]
+    caller: Caller,
+}
+
+fn limit(text: &str) -> Result<u64> {
+    let text = text.trim();
+    // Only ".0" may follow, as in a rate: "5.000" is five thousand in much of the world.
+    match text.strip_suffix(".0").unwrap_or(text).parse() {
+        Ok(limit @ ..=MAX_COUNT) => Ok(limit),
+        _ => bail!("a limit is a whole number from 0 to {MAX_COUNT}, without separators"),
+    }
+}
+
+pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
+    let key = arguments.caller.key(store)?;
+    let usage = Usage::of(store, &key).await?;
+    let rule = resolve(&arguments.rule, &usage)?;
+    let limit = arguments.limit.filter(|_| !arguments.remove);
+    let length = arguments.length.unwrap_or_default();
+    let text = rule.to_string();
+    let command = command::override_limit(&key, &text, limit.unwrap_or(0), length);
+    store.query(&key, command).await?;
+
+    let row = usage.rules.iter().find(|row| row.is_of(&rule));
+    if row.is_none() && !(arguments.remove && usage.rules.is_empty()) {
+        warn_of_unknown(&text, &usage);
+    }
+    if limit.is_some() && (usage.ban_ms > 0 || row.is_some_and(|row| row.ban_ms > 0)) {
+        output::warn("the caller is banned, which an override doesn't change. See `rl unban`");
+    }
+    output.print(&Report {
+        rule: printable(text),
+        limit,
+        override_ms: length.as_millis() as u64,
+        was_overridden: row.is_some_and(|row| row.override_ms > 0),
+        key: usage.key,
+    })
+}
+
+/// A refusal tells the caller a rule's name, so that is often all that an operator has.
+fn resolve(text: &str, usage: &Usage) -> Result<Rule> {
+    let rules = usage.rules.iter().filter_map(|row| row.parsed.as_ref());
+    let named: Vec<_> = (rules.filter(|rule| rule.name.as_deref() == Some(text.trim()))).collect();
+    match (text.parse::<Rule>(), &named[..]) {
+        (Ok(rule), _) => Ok(rule),
+        (_, &[rule]) => Ok(rule.clone()),
+        (Err(error), []) => bail!("{}", error.cause()),
+        _ => bail!(
+            "several rules have that name. Give one of:{}",
+            listed(named)
+        ),
+    }
+}
+
+fn warn_of_unknown(rule: &str, usage: &Usage) {
+    let mut message = format!("{} has no rule {}", usage.key, quoted(&printable(rule)));
+    match usage.rules.is_empty() {
+        true => message += " in use, nor any other. Check the caller, --prefix and --url",
+        false => {
+            let rules = usage.rules.iter().filter_map(|row| row.parsed.as_ref());
+            message += &format!(" in use. It has:{}", listed(rules));
+        }
+    }
+    output::warn(message);
+}
+
+fn listed<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
+    let line = |rule: &Rule| format!("\n  {}", quoted(&printable(rule.to_string())));
+    rules.into_iter().map(line).collect()
+}
+
+#[derive(Serialize)]
+struct Report {
+    key: String,
+    rule: String,
+    /// `None` when the override was removed.
+    limit: Option<u64>,
+    override_ms: u64,
+    was_overridden: bool,
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, rule, .. } = self;
+        match self.limit.map(number) {
+            Some(limit) => {
+                let length = duration(self.override_ms);
+                write!(f, "For {length}, {key} has a limit of {limit} on {rule}.")
+            }
+            None if self.was_overridden => write!(f, "{key} is back at its own limit on {rule}."),
+            None => write!(f, "{key} had no override on {rule}."),
+        }
+    }
+}

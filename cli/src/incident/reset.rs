@@ -1,0 +1,75 @@
+//! `rl reset`: forgets a caller's use and bans.
+
+use std::fmt::{self, Display};
+
+use anyhow::Result;
+use redis_rl::command;
+use serde::Serialize;
+
+use super::caller::Caller;
+use super::usage::{self, Usage};
+use crate::output::{Output, duration};
+use crate::store::Store;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rl reset --user 42
+  rl reset --ip 198.51.100.9 '5/minute on POST/login'")]
+pub struct Arguments {
+    /// The rules to forget [default: all, and the caller's ban]. Overrides stay
+    policy: Option<String>,
+
+    #[command(flatten)]
+    caller: Caller,
+}
+
+pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
+    let policy = arguments.policy.as_deref();
+    let parsed = policy.map(crate::parse_policy).transpose()?;
+    let key = arguments.caller.key(store)?;
+    let mut forgotten = Usage::of(store, &key).await?;
+    store.query(&key, command::reset(&key, policy)).await?;
+
+    forgotten.rules.retain(|row| row.used > 0 || row.ban_ms > 0);
+    if let Some(policy) = parsed {
+        forgotten.ban_ms = 0;
+        (forgotten.rules).retain(|row| policy.rules().iter().any(|rule| row.is_of(rule)));
+    }
+    output.print(&Report {
+        forgotten,
+        is_partial: policy.is_some(),
+    })
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    forgotten: Usage,
+    #[serde(skip)]
+    is_partial: bool,
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Usage { key, ban_ms, rules } = &self.forgotten;
+        if self.forgotten.is_empty() {
+            let scope = if self.is_partial {
+                " under those rules"
+            } else {
+                ""
+            };
+            return write!(f, "{key} had nothing to forget{scope}.");
+        }
+        if *ban_ms > 0 {
+            writeln!(
+                f,
+                "Lifted the ban on {key}, which had {} left.",
+                duration(*ban_ms)
+            )?;
+        }
+        match rules.is_empty() {
+            true => Ok(()),
+            false => write!(f, "Forgot this use of {key}:\n{}", usage::table(rules)),
+        }
+    }
+}

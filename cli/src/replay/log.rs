@@ -1,0 +1,167 @@
+//! Turns logs into one stream of hits, in the order of their times.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use flate2::read::MultiGzDecoder;
+use indicatif::ProgressBar;
+
+use super::callers::{CallerId, Callers};
+use super::filter::Filter;
+use super::line::{Cause, Parser};
+use crate::text::printable;
+
+/// How far out of order a line may be.
+const DISORDER_MS: u64 = 60_000;
+const LONGEST_LINE: usize = 1 << 20;
+
+/// The lines of a log that were left out for one reason.
+#[derive(Default)]
+pub struct Skipped {
+    pub count: u64,
+    /// Where the first is, what is wrong with it, and its text.
+    pub first: Option<String>,
+}
+
+impl Skipped {
+    fn add(&mut self, name: &str, number: u64, cause: Cause, line: &[u8]) {
+        self.count += 1;
+        self.first.get_or_insert_with(|| {
+            let start = printable(&line[..line.len().min(300)]);
+            format!("line {number} of {name}, since {cause}:\n  {start}")
+        });
+    }
+}
+
+pub struct Log {
+    name: String,
+    reader: BufReader<Box<dyn Read>>,
+    parser: Parser,
+    line: Vec<u8>,
+    line_number: u64,
+    has_requests: bool,
+    /// The hits that a later line could still come before, by their time.
+    waiting: BTreeMap<u64, Vec<CallerId>>,
+    /// Hits before this time are in their final order. It follows the last line rather than the
+    /// latest time, so that one line with a wrong date doesn't make all after it late.
+    settled_before: u64,
+    /// The time of the hits that were last handed out.
+    reached: u64,
+    pub unread: Skipped,
+    pub late: Skipped,
+}
+
+impl Log {
+    /// `-` is standard input. `progress` advances by the bytes that are read.
+    pub fn open(path: &Path, progress: &ProgressBar) -> Result<Self> {
+        let mut name = printable(path.as_os_str().as_encoded_bytes());
+        let mut input: Box<dyn Read> = if name == "-" {
+            name = "standard input".into();
+            Box::new(progress.wrap_read(io::stdin()))
+        } else {
+            let file = File::open(path).with_context(|| format!("can't open {name}"))?;
+            Box::new(progress.wrap_read(file))
+        };
+        if path.extension().is_some_and(|extension| extension == "gz") {
+            input = Box::new(MultiGzDecoder::new(input));
+        }
+        Ok(Self {
+            name,
+            reader: BufReader::with_capacity(1 << 16, input),
+            parser: Parser::default(),
+            line: Vec::new(),
+            line_number: 0,
+            has_requests: false,
+            waiting: BTreeMap::new(),
+            settled_before: 0,
+            reached: 0,
+            unread: Skipped::default(),
+            late: Skipped::default(),
+        })
+    }
+
+    /// The next millisecond that has hits, and their callers.
+    fn next(&mut self, filter: &Filter, callers: &mut Callers) -> Result<Option<Moment>> {
+        loop {
+            if let Some(first) = self.waiting.first_entry()
+                && *first.key() < self.settled_before
+            {
+                self.reached = *first.key();
+                return Ok(Some(first.remove_entry()));
+            }
+            if self.settled_before == u64::MAX {
+                return Ok(None);
+            }
+            let has_line = self.read_line();
+            if has_line.with_context(|| format!("can't read {}", self.name))? {
+                self.take_line(filter, callers);
+            } else if let (false, Some(first)) = (self.has_requests, &self.unread.first) {
+                bail!("no line of {} can be read. The first is {first}", self.name);
+            } else {
+                self.settled_before = u64::MAX;
+            }
+        }
+    }
+
+    fn read_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.line_number += 1;
+        let mut limited = self.reader.by_ref().take(LONGEST_LINE as u64);
+        let length = limited.read_until(b'\n', &mut self.line)?;
+        if length == LONGEST_LINE && !self.line.ends_with(b"\n") {
+            self.reader.skip_until(b'\n')?;
+        }
+        Ok(length > 0)
+    }
+
+    fn take_line(&mut self, filter: &Filter, callers: &mut Callers) {
+        let line = self.line.strip_prefix("\u{feff}".as_bytes());
+        let line = line.unwrap_or(&self.line).trim_ascii();
+        if line.is_empty() {
+            return;
+        }
+        let request = match self.parser.parse(line) {
+            Ok(request) => request,
+            Err(cause) => return self.unread.add(&self.name, self.line_number, cause, line),
+        };
+        self.has_requests = true;
+        if !filter.admits(&request) {
+            return;
+        }
+        if request.time_ms < self.reached {
+            let cause = "it is more than a minute older than a line before it";
+            return self.late.add(&self.name, self.line_number, cause, line);
+        }
+        self.settled_before = request.time_ms.saturating_sub(DISORDER_MS);
+        let hits = self.waiting.entry(request.time_ms).or_default();
+        hits.push(callers.of(&request));
+    }
+}
+
+/// A time in Unix milliseconds, and the callers of the hits that it had.
+type Moment = (u64, Vec<CallerId>);
+
+/// Calls `visit` for each hit of all the logs, by time. So the logs may be of several servers, or
+/// rotated files in any order.
+pub fn merge(
+    logs: &mut [Log],
+    filter: &Filter,
+    callers: &mut Callers,
+    mut visit: impl FnMut(u64, CallerId) -> Result<()>,
+) -> Result<()> {
+    let mut heads = BinaryHeap::new();
+    for (index, log) in logs.iter_mut().enumerate() {
+        let head = log.next(filter, callers)?;
+        heads.extend(head.map(|(time_ms, hits)| Reverse((time_ms, index, hits))));
+    }
+    while let Some(Reverse((time_ms, index, hits))) = heads.pop() {
+        (hits.into_iter()).try_for_each(|caller| visit(time_ms, caller))?;
+        let head = logs[index].next(filter, callers)?;
+        heads.extend(head.map(|(time_ms, hits)| Reverse((time_ms, index, hits))));
+    }
+    Ok(())
+}
