@@ -17,7 +17,7 @@ bench: build $(BENCH_VENV)/.ready ## Run the benchmark (ONLY=server,lists QUICK=
 	@if echo '$(or $(ONLY),express)' | grep -qi express; then \
 	    $(NEED) wrk && $(MAKE) node-client benches/node/node_modules/.package-lock.json; \
 	fi
-	@if echo '$(or $(ONLY),gateway)' | grep -qi gateway; then $(MAKE) cli; fi
+	@if echo '$(or $(ONLY),gateway)' | grep -Eqi 'gateway|replay'; then $(MAKE) cli; fi
 	@server='$(BENCH_SERVER)'; \
 	if [ -z "$$server" ] && ! server=$$(scripts/servers.sh redis-8.8); then \
 	    $(NEED) $(filter redis-server,$(RL_SERVER)) || exit; \

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import gateway, hits, lists, machine, memory, plot, web
+from . import gateway, hits, lists, machine, memory, plot, replay, web
 from .processes import LOAD_CORE, MEASURED_CORE
 from .publish import PLOT, TABLES
 from .run import OUT, ROOT, BenchError, Run
@@ -32,6 +32,7 @@ _SECTIONS: dict[str, tuple[str, Callable[[Run], str]]] = {
     "axum": ("An axum route", web.axum),
     "express": ("An Express route", web.express),
     "gateway": ("The gateway: three rules, 64 connections", gateway.gateway),
+    "replay": ("rl replay", replay.logs),
 }
 
 

@@ -71,6 +71,7 @@ def targets(run: Run) -> str:
     share = "share of sorted set"
     memory = ratio("bytes per client", HIT_THREE.name, ALL_THREE.name)
     gateway_growth = run.ratios(("gateway many MiB", ON_REDIS), ("gateway few MiB", ON_REDIS))
+    slowest_replay = [rate / 1e6 for rate in sorted(run.samples["replay", "lines a second"])[:1]]
     everything = [
         _Target("RL.HIT: one rule against RL.FIXED", cpu(HIT_ONE, FIXED_LIMIT), "≤", 1.15, 1),
         _Target("RL.HIT: three rules against RL.ALL", cpu(HIT_THREE, ALL_THREE), "≤", 0.55, 0.35),
@@ -113,6 +114,7 @@ def targets(run: Run) -> str:
         ),
         _Target("gateway: share of empty axum", ratio("gateway", ON_REDIS, EMPTY), "≥", 0.5, 0.7),
         _Target("gateway: memory for many callers over few", gateway_growth, "≤", 1.2, None),
+        _Target("replay: the fewest million lines a second", slowest_replay, "≥", 0.5, None),
     ]
     rows = [target.row() for target in everything if target.values]
     return table(["measure", "value", "must", "met", "goal", "met"], rows) if rows else ""
