@@ -13,7 +13,7 @@ fail() {
     exit 1
 }
 
-# Starts a server with the given arguments, and checks that it limits.
+# Starts a server with the given arguments, and checks that it limits and that $command works with it.
 try_server() {
     "${RL_SERVER:-redis-server}" "$@" --port 0 --unixsocket "$scratch/socket" >"$scratch/log" &
     server=$!
@@ -25,6 +25,7 @@ try_server() {
     done
     replies=$(redis-cli -s "$scratch/socket" --csv -r 2 RL.FIXED k 60 NOW 1 LIMIT 1 | xargs)
     [ "$replies" = '1,0,0,60000 0,0,60000,60000' ] || fail "the module replied $replies"
+    "$command" doctor --url "unix://$scratch/socket" >/dev/null || fail "$command found a problem"
     kill "$server"
     wait "$server"
     server=''
@@ -35,9 +36,13 @@ cd "$scratch"
 sha256sum --check ./*.sha256
 tar -xzf ./*.tar.gz
 cd rl-*/
-for file in LICENSE-APACHE LICENSE-MIT THIRD-PARTY-LICENSES; do
+for file in README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT THIRD-PARTY-LICENSES; do
     [ -s "$file" ] || fail "the archive lacks $file"
 done
+for path in $("$checkout/scripts/links.sh" .); do
+    [ -e "$path" ] || fail "a page of the archive links to $path, which isn't there"
+done
+command=./rl
 try_server redis.conf.example
 
 glibc=$(objdump -p librl.so | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort -V | tail -n 1)
@@ -46,7 +51,9 @@ grep -qF "glibc $glibc or later" docs/operations.md ||
 
 make -s -C "$checkout" install DESTDIR="$scratch/staged root" PREFIX=/opt/rl >/dev/null
 installed="$scratch/staged root/opt/rl/lib/redis/modules/librl.so"
-[ "$(find "$scratch/staged root" -type f)" = "$installed" ] || fail "make install strayed"
+command="$scratch/staged root/opt/rl/bin/rl"
+[ "$(find "$scratch/staged root" -type f | sort)" = "$(printf '%s\n' "$command" "$installed")" ] ||
+    fail "make install strayed"
 try_server --save '' --loadmodule "$installed"
 
-echo "The archive and the installed library both work, and need glibc $glibc."
+echo "The archive and what make install installs both work. The library needs glibc $glibc."
