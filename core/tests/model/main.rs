@@ -1,0 +1,10 @@
+//! `docs/policies.md` as a plain model, and the memory store against it on random histories.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod calendar;
+mod count;
+mod histories;
+mod keys;
+mod random;
