@@ -95,7 +95,9 @@ impl<'a> Log<'a> {
 
     /// Takes up to `cost` from the entry of the hit at `time`, if that still counts.
     pub fn refund_hit(&mut self, cost: u64, time: u64) -> Option<Change> {
-        let index = (self.list).count_older(self.now, self.now.checked_sub(time)? + 1);
+        // Once the hit's entry has been dropped, a close neighbour would pass for a shared one.
+        let age = (self.now.checked_sub(time)).filter(|&age| age < self.window)?;
+        let index = self.list.count_older(self.now, age + 1);
         let is_there = self.live().contains(&index) && self.are_close(self.list.time(index), time);
         is_there.then(|| self.take(cost, index..index + 1))?
     }
