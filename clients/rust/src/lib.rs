@@ -48,3 +48,7 @@ struct Readme;
 #[cfg(all(doctest, feature = "axum"))]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "axum"))]
+#[doc = include_str!("../../../docs/testing.md")]
+struct Testing;
