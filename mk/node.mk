@@ -9,7 +9,7 @@ node-client: $(NODE_READY)
 
 # One test shares a quota with the Python and Rust clients.
 test-node: build server node-client ## Test the Node client
-	@$(NEED) git python-venv
+	@$(NEED) git openssl python-venv
 	$(MAKE) -C clients/python venv
 	cargo build --quiet --locked --package redis-rl --all-features --example axum
 	cd clients/node && npm run --silent lint && npm test --silent

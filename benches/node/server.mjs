@@ -2,7 +2,7 @@
 // Every limiter counts by client address, sends its headers, and refuses if Redis fails.
 
 import express from "express";
-import expressRateLimit from "express-rate-limit";
+import { rateLimit as expressRateLimit } from "express-rate-limit";
 import { Redis } from "ioredis";
 import { RedisStore } from "rate-limit-redis";
 import { RateLimiterRedis, RateLimiterUnion } from "rate-limiter-flexible";

@@ -92,8 +92,7 @@ async function pause(ms: number, signal?: AbortSignal, early?: Promise<unknown>)
         signal?.removeEventListener("abort", wake);
         resolve();
       };
-      // Node's timers may fire up to a millisecond early.
-      const timer = setTimeout(wake, Math.min(ms + 1, MAX_TIMER_MS));
+      const timer = setTimeout(wake, Math.min(ms, MAX_TIMER_MS));
       signal?.addEventListener("abort", wake);
       early?.then(wake);
     });

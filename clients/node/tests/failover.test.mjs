@@ -9,10 +9,13 @@ import {
   open,
   PATIENT,
   passed,
+  program,
   Server,
   times,
   used,
 } from "./servers.mjs";
+
+const ONE_HIT = 'limiter.hit("once", "9/hour").then((d) => console.log(d.degraded))';
 
 const isReplicating = async ({ admin }) =>
   (await admin.info("replication")).includes("link_status:up");
@@ -24,17 +27,19 @@ async function cluster(t) {
   const nodes = await inTurn(4, async () => {
     const config =
       "cluster-enabled yes\ncluster-node-timeout 60000\ncluster-require-full-coverage no";
-    const busPort = await freePort();
-    const node = await Server.start(t, `${config}\ncluster-port ${busPort}`);
-    return Object.assign(node, { busPort, id: await node.admin.cluster("MYID") });
+    // The nodes talk to each other on a port that is 10,000 higher.
+    const busPort = await eventually(async () =>
+      freePort((await freePort()) + 10_000).catch(() => false),
+    );
+    const node = await Server.start(t, config, { port: busPort - 10_000 });
+    return Object.assign(node, { id: await node.admin.cluster("MYID") });
   });
   for (const [i, { admin }] of nodes.slice(0, 3).entries()) {
-    await admin.cluster("ADDSLOTSRANGE", i * 5462, Math.min(i * 5462 + 5461, 16383));
+    await admin.cluster("ADDSLOTS", [...Array(16384).keys()].slice(i * 5462, (i + 1) * 5462));
     await admin.cluster("SET-CONFIG-EPOCH", i + 1);
   }
   for (const [i, { admin }] of nodes.entries()) {
-    for (const other of nodes.slice(0, i))
-      await admin.cluster("MEET", HOST, other.port, other.busPort);
+    for (const other of nodes.slice(0, i)) await admin.cluster("MEET", HOST, other.port);
   }
   await eventually(() => nodes[3].admin.cluster("REPLICATE", nodes[0].id).catch(() => false));
   for (const { admin } of nodes) {
@@ -59,6 +64,10 @@ test("a cluster", async (t) => {
     const decisions = await times(90, (i) => limiter.hit(`u${i % 30}`, "2/hour"));
     assert.equal(passed(decisions), 60);
     assert.deepEqual(limiter.log, []);
+  });
+
+  await t.test("a process ends by itself", async () => {
+    assert.equal(await program(seeds, 20_000, ONE_HIT), "false");
   });
 
   await t.test("a denial on one node refunds what another charged", async (t) => {
@@ -151,6 +160,7 @@ test("Sentinel: the limiter follows a planned failover, and one after a crash", 
   const reaches = (server) =>
     eventually(async () => (await limiter.peek("a", "9/hour")) && server.calls("rl.hit"));
 
+  assert.equal(await program({ sentinels, name: "main" }, 20_000, ONE_HIT), "false");
   await connected(limiter);
   await limiter.hit("a", "9/hour", { cost: 4 });
   for (const replica of replicas) await replicated(first, replica);

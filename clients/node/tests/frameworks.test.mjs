@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 import express from "express";
-import expressRateLimit from "express-rate-limit";
+import { rateLimit as expressRateLimit } from "express-rate-limit";
 import express4 from "express4";
 import fastify from "fastify";
 import { byHeader, byUser, Identity, Limiter } from "redis-rl";

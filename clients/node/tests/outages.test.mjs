@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import test from "node:test";
-import { promisify } from "node:util";
 import { LimiterError, Rule, WaitTimeoutError } from "redis-rl";
 import {
   connected,
@@ -15,12 +15,12 @@ import {
   open,
   PATIENT,
   passed,
+  program,
   Server,
   times,
   used,
 } from "./servers.mjs";
 
-const run = promisify(execFile);
 const ACL = "~rl:* +rl.hit +rl.mhit +rl.usage +rl.override +rl.ban +rl.reset +ping";
 
 const BROKEN = {
@@ -207,18 +207,29 @@ test("the documented ACL is enough, also with a connection name", async (t) => {
   assert.deepEqual(limiter.log, []);
 });
 
+test("TLS", async (t) => {
+  const { folder } = await Server.start(t);
+  const [cert, key, port] = [join(folder, "cert.pem"), join(folder, "key.pem"), await freePort()];
+  const request = `req -x509 -newkey rsa:2048 -nodes -subj /CN=rl -addext subjectAltName=IP:${HOST}`;
+  execFileSync("openssl", [...request.split(" "), "-out", cert, "-keyout", key], {
+    stdio: "ignore",
+  });
+  await Server.start(
+    t,
+    `tls-port ${port}\ntls-cert-file ${cert}\ntls-key-file ${key}\ntls-auth-clients no`,
+  );
+  const limiter = open(t, { host: HOST, port, tls: { ca: readFileSync(cert) } });
+  await connected(limiter);
+  const distrustful = open(t, `rediss://${HOST}:${port}`, PATIENT);
+  assert.ok((await distrustful.hit("a", "2/hour")).degraded);
+  assert.match(distrustful.log[0], /self.signed/);
+});
+
 test("a Unix socket", async (t) => {
   const { folder } = await Server.start(t, "unixsocket redis.sock");
   const limiter = open(t, `unix://${join(folder, "redis.sock")}`, PATIENT);
   assert.equal((await limiter.hit("a", "2/hour")).degraded, false);
 });
-
-/** Runs a program with a limiter that it never closes, and few descriptors. */
-async function program(url, deadlineMs, code) {
-  const start = `const limiter = require("redis-rl").Limiter.fromUrl("${url}", { deadlineMs: ${deadlineMs} });`;
-  const args = ["-c", 'ulimit -n 100; exec "$@"', "sh", process.execPath, "-e", `${start} ${code}`];
-  return (await run("sh", args, { timeout: 60_000 })).stdout.trim();
-}
 
 test("a process ends by itself once its calls are answered, also in an outage", async (t) => {
   const server = await Server.start(t);

@@ -1,6 +1,6 @@
 // Real servers on free loopback ports, stopped by their process ids.
 
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
@@ -8,6 +8,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 import { Redis } from "ioredis";
 import { Limiter } from "redis-rl";
 
@@ -17,8 +18,9 @@ export const MODULE = process.env.RL_MODULE || join(ROOT, "librl.so");
 /** For tests that are not about outages: a busy machine must not cause one. */
 export const PATIENT = { deadlineMs: 20_000 };
 
-export async function freePort() {
-  const listener = createServer().listen(0, HOST);
+/** `wanted`, or any port for 0. Rejects if it is taken. */
+export async function freePort(wanted = 0) {
+  const listener = createServer().listen(wanted, HOST);
   await once(listener, "listening");
   const { port } = listener.address();
   await new Promise((done) => listener.close(done));
@@ -35,9 +37,9 @@ export async function eventually(condition) {
 }
 
 export class Server {
-  static async start(t, config = "", { module = true, sentinel = false } = {}) {
+  static async start(t, config = "", { module = true, sentinel = false, port = 0 } = {}) {
     const server = new Server();
-    server.port = await freePort();
+    server.port = await freePort(port);
     server.url = `redis://${HOST}:${server.port}`;
     server.folder = mkdtempSync(join(tmpdir(), "rl-node-"));
     server.arguments = ["redis.conf", ...(sentinel ? ["--sentinel"] : [])];
@@ -124,4 +126,13 @@ export const passed = (decisions) => decisions.filter(({ allowed }) => allowed).
 
 export async function used(limiter, who) {
   return (await limiter.usage(who)).rules.map((rule) => rule.used);
+}
+
+/** Runs a program with few descriptors, and a limiter that it never closes. Returns its output. */
+export async function program(server, deadlineMs, code) {
+  const make = typeof server === "string" ? "Limiter.fromUrl" : "new Limiter";
+  const start = `const { Limiter } = require("redis-rl");
+    const limiter = ${make}(${JSON.stringify(server)}, { deadlineMs: ${deadlineMs} });`;
+  const args = ["-c", 'ulimit -n 100; exec "$@"', "sh", process.execPath, "-e", `${start} ${code}`];
+  return (await promisify(execFile)("sh", args, { timeout: 60_000 })).stdout.trim();
 }

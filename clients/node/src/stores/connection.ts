@@ -96,6 +96,8 @@ export class Connection {
       this.#client.connect().catch(ignore);
     }
     this.#client.once("ready", () => {
+      // This opens the sockets to all primaries before the first hit needs them.
+      if (cluster) this.keepAlive();
       const sentinels = (server.sentinels ?? []).map((at) => this.#watch(server, at));
       this.#client.once("end", () => {
         for (const sentinel of sentinels) sentinel.disconnect();
