@@ -27,7 +27,7 @@ run: build server ## Start a server with the module on loopback (PORT=6379, or t
 	    port=6379; \
 	    while redis-cli -p $$port PING >/dev/null 2>&1; do port=$$((port + 1)); done; \
 	fi; \
-	printf '\nIn another terminal, try:\n\n    redis-cli -p %s RL.FIXED user:42 60 LIMIT 5\n\n' $$port; \
+	printf '\nIn another terminal, try:\n\n    redis-cli -p %s RL.HIT user:42 5/minute\n\n' $$port; \
 	exec $(RL_SERVER) redis.conf.example --port $$port
 
 demo: build server ## Start a server and the metered API example

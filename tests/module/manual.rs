@@ -65,6 +65,18 @@ fn the_pages_on_policies() {
 }
 
 #[test]
+fn the_readme() {
+    assert!(run_examples("README.md") > 3);
+}
+
+#[test]
+fn the_pages_that_open_with_an_example() {
+    for page in ["algorithms", "architecture", "operations"] {
+        assert!(run_examples(&format!("docs/{page}.md")) > 0, "{page}");
+    }
+}
+
+#[test]
 fn the_recipes() {
     assert!(run_examples("docs/recipes.md") > 10);
 }

@@ -1,4 +1,4 @@
-// The manual's example of a test passes.
+// The examples of the README and of the page on testing do what they say.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -17,4 +17,14 @@ function run(code) {
 
 test("the page on testing", () => {
   assert.match(run(exampleOf("docs/testing.md")), /pass 1\n/);
+});
+
+test("the README", () => {
+  const request = `const server = app.listen(0, "127.0.0.1", async () => {
+    const { headers } = await fetch("http://127.0.0.1:" + server.address().port);
+    console.log(headers.get("x-ratelimit-remaining"));
+    server.close().closeAllConnections();
+  });`;
+  const example = exampleOf("README.md").replace("redis://localhost", "memory://");
+  assert.equal(run(example + request), "99\n");
 });

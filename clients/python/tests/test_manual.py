@@ -1,9 +1,10 @@
-"""The manual's Python examples do what they say."""
+"""The manual's Python examples do what they say, and its links lead somewhere."""
 
 import re
 
 import pytest
 import time_machine
+from fastapi.testclient import TestClient
 from servers import PATIENT, PROJECT, Redis
 
 ROOT = PROJECT.parents[1]
@@ -30,3 +31,41 @@ def test_page_on_outages(tmp_path):
     with Redis(tmp_path) as stopped:
         pass
     run_examples("docs/outages.md", stopped.url)["limiter"].close()
+
+
+def test_readme(server):
+    with TestClient(run_examples("README.md", server.url)["app"]) as client:
+        assert client.get("/").headers["x-ratelimit-remaining"] == "99"
+    assert server.calls("rl.hit") == 1
+
+
+def prose_of(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    """The file and the anchor of each relative link."""
+    for path, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose_of(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_every_link_and_anchor_resolves():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("clients/*/README.md")]
+    broken = [
+        f"{page.relative_to(ROOT)} links to {target.name}#{anchor}"
+        for page in pages
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert broken == []
+
+
+def test_readme_links_to_every_page():
+    linked = {target for target, _ in links_of(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) - linked == set()
