@@ -79,9 +79,10 @@ impl Store {
         self.explained(self.limiter.servers().await)
     }
 
+    /// Those that have keys. One that a failover has replaced stays in its cluster's list.
     pub async fn primaries(&self) -> Result<Vec<Server>> {
         let mut servers = self.servers().await?;
-        servers.retain(|server| server.is_primary);
+        servers.retain(|server| server.decides);
         ensure!(!servers.is_empty(), "{} knows no primary", self.address);
         Ok(servers)
     }

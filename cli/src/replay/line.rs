@@ -11,6 +11,7 @@ pub type Cause = &'static str;
 
 const UNKNOWN_FORMAT: Cause = "it is not in the common or combined format, nor in JSON";
 const NOT_A_REQUEST: Cause = "it is not a request in the JSON of Caddy or Traefik";
+const BARE_RETURN: Cause = "it has a carriage return without a line feed";
 const BAD_ADDRESS: Cause = "its client is not an IP address";
 const BAD_TIME: Cause = "its time is not one that the format allows";
 
@@ -40,6 +41,8 @@ const COMMON_TIME: usize = 26;
 impl Parser {
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Request<'a>, Cause> {
         match line.first() {
+            // Servers escape it. Here it would pass many requests off as one.
+            _ if line.contains(&b'\r') => Err(BARE_RETURN),
             Some(b'{') => json(line),
             _ => self.common(line),
         }
@@ -253,6 +256,10 @@ mod tests {
     fn a_line_that_cannot_be_read_gives_its_cause() {
         for (line, cause) in [
             ("hello", UNKNOWN_FORMAT),
+            (
+                "::1 - - [14/Nov/2023:22:13:20 +0000] \"GET /\"\r::1",
+                BARE_RETURN,
+            ),
             (r#"] ""#, UNKNOWN_FORMAT),
             (
                 r#"a.example:80 192.0.2.1 - - [14/Nov/2023:22:13:20 +0000] "GET /""#,

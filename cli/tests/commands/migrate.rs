@@ -362,7 +362,9 @@ fn a_user_who_may_not_delete_adds_nothing() {
     old.send("ACL SETUSER migrator -del");
     old.write_caller("rl:{user:1}");
     let before = server.client().values();
-    operator.run(&format!("migrate {POLICY}")).fails("");
+    operator
+        .run(&format!("migrate {POLICY}"))
+        .fails("left 7 keys");
     assert_eq!(server.client().values(), before);
 }
 

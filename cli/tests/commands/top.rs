@@ -38,11 +38,23 @@ fn the_lists_are_over_all_nodes_and_outlast_the_loss_of_one() {
         (&json!("20/day"), &json!(0.6))
     );
 
+    let heir = Server::node().following(&nodes[2]);
+    heir.meet(&nodes[0]);
     nodes[2].shut_down("NOSAVE");
     let lost = format!("127.0.0.1:{}", nodes[2].port);
     operator.run("top").warns(&lost).says("rl:{user:");
-    let doctor = operator.run("doctor").fails("found 1 problem");
+    let doctor = operator.run("doctor").fails("problem");
     doctor.says(&format!("{lost} (primary) problem server"));
+    operator.run("top --near").fails(&lost);
+
+    heir.client().run("CLUSTER FAILOVER TAKEOVER");
+    let is_replaced = |node: &Server| {
+        let table: String = node.client().call("CLUSTER NODES");
+        (table.lines()).any(|line| line.contains(&lost) && line.ends_with("connected"))
+    };
+    eventually("the lost node has no slots", || is_replaced(&nodes[0]));
+    let after = &operator.json("top --near -n 11")["near"];
+    assert_eq!(column(after, "used"), column(near, "used"));
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub struct Server {
     pub address: String,
     /// False for a replica.
     pub is_primary: bool,
+    /// Whether it decides for any keys. A cluster's primary may have no slots, as after a failover.
+    pub decides: bool,
     /// Whether it is a node of a cluster.
     pub in_cluster: bool,
     /// Its address, with the limiter's credentials and TLS settings.
@@ -36,6 +38,7 @@ impl Server {
         Self {
             address: info.addr().to_string(),
             is_primary,
+            decides: is_primary,
             in_cluster,
             info,
         }
@@ -47,6 +50,7 @@ impl fmt::Debug for Server {
         f.debug_struct("Server")
             .field("address", &self.address)
             .field("is_primary", &self.is_primary)
+            .field("decides", &self.decides)
             .field("in_cluster", &self.in_cluster)
             .finish_non_exhaustive()
     }
@@ -145,7 +149,11 @@ fn cluster_nodes(asked: &ConnectionInfo, table: &str) -> Vec<Server> {
             .find(|host| !host.is_empty())?;
         let (host, port) = (host.into(), port.parse().ok()?);
         let info = Address { host, port }.with_settings_of(asked);
-        Some(Server::new(info, has("master"), true))
+        let first_slots = fields.nth(5);
+        Some(Server {
+            decides: has("master") && first_slots.is_some(),
+            ..Server::new(info, has("master"), true)
+        })
     };
     table.lines().filter_map(node).collect()
 }
