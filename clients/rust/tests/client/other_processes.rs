@@ -117,10 +117,18 @@ async fn the_axum_example_counts_failed_logins() {
 
 #[tokio::test]
 async fn a_process_out_of_descriptors_keeps_its_idle_connection() {
-    assert_in_some_run(Some(String::from("8")), async |server| {
+    assert_in_some_run(Some((true, String::from("8"))), async |server| {
         let (_process, site) = example("axum", &[&server.url(), "0"]);
         let other = [("x-forwarded-for", "192.0.2.1")];
         assert_eq!(site.status("GET /", &other).await, 200);
+        let oldest_client = || {
+            server
+                .query::<String>("CLIENT LIST")
+                .split(' ')
+                .next()
+                .map(String::from)
+        };
+        let before = oldest_client();
         server.run("CONFIG SET timeout 1");
         let accepted = site.connect().await;
         let _crowd = join_all((0..2 * DESCRIPTORS).map(|_| site.connect())).await;
@@ -128,7 +136,7 @@ async fn a_process_out_of_descriptors_keeps_its_idle_connection() {
         tokio::time::sleep(Duration::from_millis(3500)).await;
         let response = send(accepted, "GET /", &other).await;
         let left = response.headers().get("x-ratelimit-remaining")?;
-        Some(left.to_str().unwrap().into())
+        Some((oldest_client() == before, left.to_str().unwrap().into()))
     })
     .await;
 }
