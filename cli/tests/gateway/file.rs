@@ -37,8 +37,16 @@ POST/login by ip: 5/minute ban 900000ms on POST/login
 
 #[test]
 fn the_defaults_are_loopback_and_memory() {
-    let expected = "listens on 127.0.0.1:8080, and counts in memory\nno limits";
-    assert!(check("").unwrap().starts_with(expected));
+    let expected = "listens on 127.0.0.1:8080, and counts in memory\n";
+    let shown = check("[[limit]]\npolicy = '1/s'").unwrap();
+    assert!(shown.starts_with(expected));
+}
+
+#[test]
+fn a_file_with_nothing_to_do_is_refused() {
+    for text in ["", "# Rules\nlisten = 8080"] {
+        assert!(check(text).unwrap_err().contains("has no [[limit]]"));
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ fn a_reload_keeps_the_counts_and_a_refused_one_the_rules() {
     let gateway = Gateway::start(&limit("api=5/hour"));
     assert_eq!(gateway.check("GET /").remaining(), Some(4));
     for (rules, logged) in [
+        (String::new(), "has no [[limit]]"),
         (limit("5 concurrent"), "rl.toml, line 4: bad rule"),
         (
             limit("1/hour") + "paths = '/'",
@@ -72,9 +73,10 @@ fn it_starts_healthy_and_limits_while_redis_is_down() {
 
 #[test]
 fn a_taken_port_is_an_error_that_names_it() {
-    let first = Gateway::start("");
+    let first = Gateway::start(&limit("1/hour"));
     let file = NamedTempFile::new().unwrap();
-    fs::write(&file, format!("listen = {}", first.port)).unwrap();
+    let rules = format!("listen = {}{}", first.port, limit("1/hour"));
+    fs::write(&file, rules).unwrap();
     let output = rl().arg("serve").arg(file.path()).output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success());

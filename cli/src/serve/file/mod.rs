@@ -69,6 +69,11 @@ impl RulesFile {
             })?;
             limits.push(Limit::read(&fields, on_error, &limits)?);
         }
+        // A failed deployment can leave an empty file, which must not switch the limits off.
+        if limits.is_empty() && startup.server.is_none() {
+            let cause = "the file has no [[limit]], and no server's url to export metrics from";
+            return Err(fields.fault("limit", cause));
+        }
         Ok(Self {
             startup,
             layer,
