@@ -13,7 +13,7 @@ from flask_app import app, limiter
 @pytest.fixture(autouse=True)
 def clock():
     limiter.clear()
-    with time_machine.travel("2030-01-31 23:58 +0000", tick=False) as clock:
+    with time_machine.travel("2030-01-31T23:58+00:00", tick=False) as clock:
         yield clock
 
 

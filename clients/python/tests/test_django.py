@@ -1,5 +1,6 @@
 """The Django adapter. test_jobs.py runs it under gunicorn."""
 
+import asyncio
 from types import SimpleNamespace
 
 import django
@@ -18,7 +19,7 @@ django.setup()
 from django.conf.urls.i18n import i18n_patterns
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse, StreamingHttpResponse
-from django.test import AsyncClient, Client, override_settings
+from django.test import AsyncClient, AsyncRequestFactory, Client, override_settings
 from django.urls import include, path
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -173,3 +174,21 @@ def test_bad_setting_stops_start_up(configure, options, cause):
     configure(**options)
     with pytest.raises(ImproperlyConfigured, match=cause):
         Client().handler.load_middleware()
+
+
+async def test_caller_who_disconnects_is_not_refunded_as_a_500(configure):
+    configure([])
+    started = asyncio.Event()
+
+    @rate_limit("1/hour; 1 concurrent", refund_if=lambda status: status == 500)
+    async def slow(request):
+        started.set()
+        await asyncio.sleep(60)
+
+    task = asyncio.create_task(slow(AsyncRequestFactory().get("/")))
+    await started.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert [rule.rule for rule in get_limiter().usage(Identity("ip", "127.0.0.1")).rules] == [
+        "1/hour on unmatched"
+    ]

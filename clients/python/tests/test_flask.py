@@ -1,11 +1,14 @@
 """The Flask adapter. test_jobs.py runs it under gunicorn."""
 
+import gc
+
 import flask_login
 import pytest
 from flask import Blueprint, Flask, g, request
 from flask.views import MethodView
+from servers import eventually
 
-from redis_rl import by_user
+from redis_rl import Identity, by_user
 from redis_rl.flask import RateLimiter
 
 
@@ -106,3 +109,12 @@ def test_any_json_value_is_an_identity(app, blocking_limiter, name):
     RateLimiter(app, limiter=blocking_limiter, rules="1/hour", key=lambda _: request.json["name"])
     route(app, "/")
     assert [app.test_client().get("/", json={"name": name}).status_code for _ in "ab"] == [200, 429]
+
+
+def test_slot_of_a_response_that_was_dropped_runs_out(app, blocking_limiter):
+    app.after_request(lambda response: app.response_class("replaced", response.status_code))
+    RateLimiter(app, limiter=blocking_limiter, rules="1 concurrent lease 900ms")
+    route(app, "/stream", view=lambda: iter("ab"))
+    assert app.test_client().get("/stream").text == "replaced"
+    gc.collect()
+    eventually(lambda: not blocking_limiter.usage(Identity("ip", "127.0.0.1")).rules, within=10)

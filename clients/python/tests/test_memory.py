@@ -1,6 +1,7 @@
 """The parser and the memory store against the module's answers, with time passed in."""
 
 import json
+import os
 import random
 import re
 
@@ -126,3 +127,47 @@ def test_flood_of_live_keys_is_bounded():
 async def test_storage_keeps_one_count_whatever_the_limit():
     storage = MemoryStorage(clock=Clock())
     assert [(await storage.hit("k", limit, 60)).remaining for limit in (5, 9, 2)] == [4, 7, 0]
+
+
+RULES = [
+    "a=6/10s", "a=9/10s ban 7s", "5/4s slide", "b=8/6s bucket", "b=8/6s burst 3", "q=7/10s quota",
+    "2 concurrent lease 9s", "3/5s shadow", "1 concurrent shadow", "4/day quota in Asia/Tokyo cost 2",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RL_SEEDS", 4))))
+def test_random_history_has_the_modules_answers(server, seed):
+    choose, clock, hits = random.Random(seed), Clock(), []
+    memory, clock.now = Memory(clock=clock), 1_800_000_000
+
+    def send(*words, receipts=(None, None)):
+        def with_receipt(receipt):
+            return [str(word).encode() for word in words] + [receipt] * bool(receipt)
+
+        timed = () if words[0] == "RL.RESET" else ("NOW", clock.now)
+        ours = memory.execute(with_receipt(receipts[0]))
+        theirs = server.client.execute_command(*with_receipt(receipts[1]), *timed)
+        if "EACH" not in words:
+            assert ours == theirs, words
+            return None
+        assert (ours[0] == b"-", ours[1:]) == (theirs[0] == b"-", theirs[1:]), words
+        return ours[0], theirs[0]
+
+    for _ in range(300):
+        clock.now += choose.choice([0, 0, 0.125, 0.5, 1, 3])
+        by_count = {parse_policy(rule)[0].identity: rule for rule in choose.sample(RULES, 3)}
+        rules = list(by_count.values())[: choose.randint(1, 3)]
+        cost, luck = ("COST", choose.choice([0, 1, 1, 2, 4])), choose.random()
+        if luck < 0.6 or not hits:
+            mode = choose.choice([(), (), (), ("PEEK",), ("FORCE",), ("WAIT", 8)])
+            hits.append((";".join(rules), send("RL.HIT", "k", ";".join(rules), "EACH", *cost, *mode)))
+        elif luck < 0.85:
+            policy, receipts = hits.pop(choose.randrange(-min(len(hits), 4), 0))
+            mode = choose.choice(["SETTLE", "SETTLE", "RENEW", "RELEASE"])
+            send("RL.HIT", "k", policy, "EACH", *cost, mode, receipts=receipts)
+        elif luck < 0.89:
+            send("RL.OVERRIDE", "k", rules[0], choose.choice([0, 2, 20]), choose.choice([0, 5]))
+        elif luck < 0.92:
+            send(*choose.choice([("RL.BAN", "k", 2), ("RL.RESET", "k"), ("RL.RESET", "k", rules[0])]))
+        else:
+            send("RL.USAGE", "k")

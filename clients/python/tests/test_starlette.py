@@ -4,11 +4,12 @@ import time
 
 import pytest
 import redis.asyncio
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from servers import PATIENT, eventually
 from web import CLIENT, get
 
 from redis_rl import LimiterError
+from redis_rl.fastapi import RateLimit
 from redis_rl.starlette import _Settings, install, rate_limit_middleware, sliding_window_incr
 
 YEAR = 365 * 86_400
@@ -132,3 +133,11 @@ async def test_clients_around_one_pool_share_a_connection(own_server, monkeypatc
     for client in clients:
         await sliding_window_incr(client, "current", "previous", 60, 1, 60)
     eventually(lambda: len(own_server.client.client_list()) == 2)
+
+
+async def test_request_that_a_route_refuses_is_given_back(build, server, async_limiter):
+    app = build(LIMIT="9")
+    limit = Depends(RateLimit(async_limiter, "1/hour"))
+    app.add_api_route("/own", lambda: "hello", dependencies=[limit])
+    assert await served(app, 4, path="/own") == 1
+    assert server.client.get(f"rl:{CLIENT}:{int(time.time() // YEAR)}") == b"1"

@@ -14,9 +14,10 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import get_language
 
 from ._decision import Decision
+from ._http.address import AddressResolver, Client
 from ._http.blocking import WatchedBody
 from ._http.guard import Guard, GuardOptions
-from ._http.request import EnvironRequest
+from ._http.request import ASGIRequest, EnvironRequest
 from ._http.routes import route_scope, with_braces
 from ._http.state import RequestState, state_of
 from ._http.views import OWN_LIMIT, ApplicationGuards, is_marked, mark
@@ -101,6 +102,11 @@ class _Request(EnvironRequest):
     def has_login_session(self) -> bool:
         return "_auth_user_id" in getattr(self._request, "session", ())
 
+    def find_client(self, resolver: AddressResolver) -> Client:
+        # Under ASGI, only the scope tells a Unix socket from a client that has reset.
+        scope = getattr(self._request, "scope", None)
+        return ASGIRequest(scope).find_client(resolver) if scope else super().find_client(resolver)
+
     def _native(self) -> Any:
         return self._request
 
@@ -128,10 +134,12 @@ def _refusal(guard: Guard | None, request: HttpRequest, route: str | None) -> Ht
     return HttpResponse(body, status=status, headers=headers)
 
 
-def _finish(state: RequestState, response: Any) -> None:
-    """`response` is `None` after an exception."""
-    run(state.responded(500 if response is None else response.status_code))
-    if response is not None:
+def _finish(state: RequestState, response: Any, has_failed: bool) -> None:
+    """There is no response after an exception, or when the caller has disconnected."""
+    if has_failed:
+        run(state.responded(500))
+    elif response is not None:
+        run(state.responded(response.status_code))
         state.set_headers(response.headers)
     if response is None or not (response.streaming and state.holds_slots):
         run(state.end())
@@ -159,23 +167,29 @@ def _around(view: Any, refusal: Callable[[HttpRequest], HttpResponse | None]) ->
         return request, state if is_outermost else None
 
     def call(*arguments: Any, **named: Any) -> Any:
-        (request, state), response = enter(arguments), None
+        (request, state), response, has_failed = enter(arguments), None, False
         try:
             response = refusal(request) or view(*arguments, **named)
             return response
+        except Exception:
+            has_failed = True
+            raise
         finally:
             if state is not None:
-                _finish(state, response)
+                _finish(state, response, has_failed)
 
     async def call_async(*arguments: Any, **named: Any) -> Any:
-        (request, state), response = enter(arguments), None
+        (request, state), response, has_failed = enter(arguments), None, False
         try:
             # In a thread, since reading `request.user` may query the database.
             response = await sync_to_async(refusal)(request) or await view(*arguments, **named)
             return response
+        except Exception:
+            has_failed = True
+            raise
         finally:
             if state is not None:
-                await sync_to_async(_finish)(state, response)
+                await sync_to_async(_finish)(state, response, has_failed)
 
     return call_async if iscoroutinefunction(view) else call
 

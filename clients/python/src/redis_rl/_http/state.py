@@ -1,5 +1,6 @@
 """What the guards that one request passes know of it, and what follows for its response."""
 
+import weakref
 from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class RequestState:
     """Whether some layer will see the response, add the headers and call `responded` and `end`."""
     needs_status = False
     needs_end = False
-    _renewals: tuple[Callable[[], None], ...] = ()
+    _renewals: tuple[Callable[[], object], ...] = ()
     _checks: tuple[Callable[[], None], ...] = ()
 
     async def add(self, outcome: Outcome, is_shown: bool) -> None:
@@ -42,7 +43,8 @@ class RequestState:
                 await earlier.engine.refund(earlier.decision)
             self.shown = ()
         elif decision._held:
-            self._renewals += (keep_renewed(engine, decision),)
+            # If a response is dropped unsent and `end` never comes, the leases must run out.
+            self._renewals += (weakref.finalize(self, keep_renewed(engine, decision)),)
             self.needs_end = True
         self.outcomes += (outcome,)
         if refund_if is not None:
