@@ -130,9 +130,17 @@ async def test_storage_keeps_one_count_whatever_the_limit():
 
 
 RULES = [
-    "a=6/10s", "a=9/10s ban 7s", "5/4s slide", "b=8/6s bucket", "b=8/6s burst 3", "q=7/10s quota",
-    "2 concurrent lease 9s", "3/5s shadow", "1 concurrent shadow", "4/day quota in Asia/Tokyo cost 2",
-]  # fmt: skip
+    "a=6/10s",
+    "a=9/10s ban 7s",
+    "5/4s slide",
+    "b=8/6s bucket",
+    "b=8/6s burst 3",
+    "q=7/10s quota",
+    "2 concurrent lease 9s",
+    "3/5s shadow",
+    "1 concurrent shadow",
+    "4/day quota in Asia/Tokyo cost 2",
+]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RL_SEEDS", 4))))
@@ -160,7 +168,9 @@ def test_random_history_has_the_modules_answers(server, seed):
         cost, luck = ("COST", choose.choice([0, 1, 1, 2, 4])), choose.random()
         if luck < 0.6 or not hits:
             mode = choose.choice([(), (), (), ("PEEK",), ("FORCE",), ("WAIT", 8)])
-            hits.append((";".join(rules), send("RL.HIT", "k", ";".join(rules), "EACH", *cost, *mode)))
+            hits.append(
+                (";".join(rules), send("RL.HIT", "k", ";".join(rules), "EACH", *cost, *mode))
+            )
         elif luck < 0.85:
             policy, receipts = hits.pop(choose.randrange(-min(len(hits), 4), 0))
             mode = choose.choice(["SETTLE", "SETTLE", "RENEW", "RELEASE"])
@@ -168,6 +178,8 @@ def test_random_history_has_the_modules_answers(server, seed):
         elif luck < 0.89:
             send("RL.OVERRIDE", "k", rules[0], choose.choice([0, 2, 20]), choose.choice([0, 5]))
         elif luck < 0.92:
-            send(*choose.choice([("RL.BAN", "k", 2), ("RL.RESET", "k"), ("RL.RESET", "k", rules[0])]))
+            send(
+                *choose.choice([("RL.BAN", "k", 2), ("RL.RESET", "k"), ("RL.RESET", "k", rules[0])])
+            )
         else:
             send("RL.USAGE", "k")

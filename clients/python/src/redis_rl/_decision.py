@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ._hit import Call, Charge
+from ._hit import Call, Charge, Hit
 from ._rules.rule import Rule
 
 Origin: TypeAlias = Literal["store", "local", "policy", "missing", "cost", "unlimited"]
@@ -61,19 +61,15 @@ def _tightness(verdict: Verdict) -> tuple[float, ...]:
 
 def tightest(verdicts: Sequence[Verdict]) -> Verdict:
     """The denial with the longest wait, or else the rule with the least room."""
-    return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_tightness)
+    return max(verdicts, key=_tightness)
 
 
 def all_allowed(verdicts: Iterable[Verdict]) -> bool:
     return all(verdict.allowed or verdict.rule.shadow for verdict in verdicts)
 
 
-class Receipt(NamedTuple):
-    """What settles one call of a hit, or frees its slots, in the store that charged it."""
-
-    call: Call
-    value: Any
-    is_local: bool
+Receipt: TypeAlias = tuple[Call, Any, bool]
+"""One call of a hit, the store's receipt for it, and whether that store is the local fallback."""
 
 
 class Decision:
@@ -82,21 +78,21 @@ class Decision:
     The figures are those of the tightest rule, and `verdicts` has every rule's own.
     """
 
-    __slots__ = ("_held", "_rules", "_unsettled", "allowed", "decided_at", "tightest", "verdicts")
+    __slots__ = ("_held", "_hit", "_unsettled", "allowed", "decided_at", "tightest", "verdicts")
 
     def __init__(
         self,
         verdicts: Sequence[Verdict],
         receipts: list[Receipt] | None = None,
-        rules: Sequence[Rule] = (),
+        hit: Hit | None = None,
     ) -> None:
-        self._rules = rules
         self.verdicts = verdicts
-        self.tightest = tightest(verdicts)
-        self.allowed = self.tightest.allowed or self.tightest.charge.rule.shadow
+        self.tightest = verdict = verdicts[0] if len(verdicts) == 1 else tightest(verdicts)
+        self.allowed = verdict.allowed or verdict.charge.rule.shadow
         self.decided_at = time.time()
+        self._hit = hit
         self._unsettled = receipts or []
-        self._held = [receipt for receipt in self._unsettled if receipt.call.has_slots]
+        self._held = [r for r in self._unsettled if r[0].has_slots] if hit and hit.has_slots else []
 
     @property
     def rule(self) -> Rule:

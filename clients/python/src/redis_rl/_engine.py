@@ -1,8 +1,9 @@
 """Deciding and settling for `Limiter` and `AsyncLimiter`, written once."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from inspect import iscoroutinefunction
 from itertools import repeat
 from typing import Any, TypeAlias, get_args
@@ -62,41 +63,31 @@ class Engine:
 
     def direct_hit(self, who: Who, rules: Rules, options: Mapping[str, Any]) -> Hit:
         """The hit that a call without a request describes."""
-        given = {setting: value for setting, value in options.items() if value is not None}
-        route = given.pop("route", None)
-        if unknown := options.keys() - {"cost", "limit", "period_end", "route"}:
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        cost = options.get("cost")
+        is_plain = len(options) == (cost is not None) and (cost is None or type(cost) is int)
+        if is_plain and isinstance(who, str | int):
+            return _template(tuple(as_rules(rules)), cost).for_key(self.key(who))
         if isinstance(who, Mapping) and rules:
             raise TypeError("with several identities, the rules go in the mapping")
         policies = who.items() if isinstance(who, Mapping) else [(who, rules)]
         keyed = [(self.key(one), rule) for one, policy in policies for rule in as_rules(policy)]
-        if not 1 <= len(keyed) <= MAX_RULES:
-            raise ValueError(f"give from 1 to {MAX_RULES} rules, not {len(keyed)}")
         all_rules = [rule for _, rule in keyed]
-        require_known_names(all_rules, given)
-        charges: dict[object, Charge] = {}
-        for key, rule in keyed:
-            values = values_for(rule, given)
-            if lacking := rule.callbacks.keys() - values.keys():
-                setting = min(lacking)
-                raise ValueError(
-                    f"without a request, the {setting} callback of {rule!r} cannot run: "
-                    f"pass its value as {setting}="
-                )
-            charge = charge_of(rule, key, route, values)
-            if charge and charges.setdefault(charge.counter, charge) is not charge:
-                raise ValueError(f"{rule!r} is given twice: give one of them another name")
-        if not charges:
-            return Hit([Charge(rule, key, rule.terms, 0)], [], all_rules)
-        return self.hit_of(list(charges.values()), all_rules)
+        if charges := _direct_charges(keyed, options):
+            return self.hit_of(charges, all_rules)
+        return Hit([Charge(all_rules[0], b"", all_rules[0].terms, 0)], [], all_rules)
 
-    async def hit(self, hit: Hit) -> Decision:
-        if hit.has_slots:
-            decision = await self.stores.here().runtime.finish(self.judge(hit, HIT), self.refund)
-        else:
-            decision = await self.judge(hit, HIT)
-        if self._on_decision is not None:
-            self.report(decision)
+    def hit(self, hit: Hit) -> Coroutine[Any, Any, Decision]:
+        if hit.has_slots or self._on_decision is not None:
+            return self._hit_and_report(hit)
+        return self.judge(hit, HIT)
+
+    async def _hit_and_report(self, hit: Hit) -> Decision:
+        judging = self.judge(hit, HIT)
+        # If the caller is cancelled meanwhile, the slots must not stay taken.
+        decision = await (
+            self.stores.here().runtime.finish(judging, self.refund) if hit.has_slots else judging
+        )
+        self.report(decision)
         return decision
 
     async def force(self, hit: Hit) -> Decision:
@@ -106,7 +97,7 @@ class Engine:
         """Sends the calls in order. A denial stops them, and the earlier ones are refunded."""
         if not hit.calls:
             verdict = Verdict(hit.charges[0], (1, MAX_COUNT, 0, 0, MAX_COUNT), "unlimited")
-            return Decision([verdict], rules=hit.rules)
+            return Decision([verdict], hit=hit)
         store = self.stores.here()
         runtime = store.runtime
         expires = runtime.now() + runtime.deadline
@@ -120,17 +111,17 @@ class Engine:
                 receipt, rows = call.read(reply)
                 verdicts += map(Verdict, call.charges, rows, _FROM_THE_STORE)
                 if receipt is not None:
-                    receipts.append(Receipt(call, receipt, False))
+                    receipts.append((call, receipt, False))
             if len(hit.calls) > 1:
                 if mode not in (PEEK, FORCE) and not all_allowed(verdicts):
-                    await self.refund(Decision(verdicts, receipts))
+                    await self.refund(Decision(verdicts, receipts, hit))
                     receipts = []
                     break
                 # A silent node may have spent the deadline; the healthy ones still get their say.
                 expires = max(expires, runtime.now() + runtime.deadline / 5)
         if not hit.has_one_key or isinstance(reply, Failure):
             verdicts.sort(key=lambda verdict: hit.charges.index(verdict.charge))
-        return Decision(verdicts, receipts, hit.rules)
+        return Decision(verdicts, receipts, hit)
 
     def without_redis(
         self,
@@ -157,7 +148,7 @@ class Engine:
                 Verdict(c, row, "local") for c, row in zip(call.charges, rows, strict=True)
             ]
             if receipt is not None:
-                receipts.append(Receipt(call, receipt, True))
+                receipts.append((call, receipt, True))
         return verdicts
 
     def report(self, decision: Decision) -> None:
@@ -194,37 +185,39 @@ class Engine:
 
     async def renew(self, decision: Decision | None) -> bool:
         held = list(decision._held) if decision is not None else []
-        replies = [await self._send(r, r.call.command(b"RENEW", r.value)) for r in held]
+        replies = [
+            await self._send(call.command(b"RENEW", value), is_local)
+            for call, value, is_local in held
+        ]
         return bool(held) and all(not isinstance(r, Failure) and r[0] == 1 for r in replies)
 
     async def _settle(self, decision: Decision, true_costs: Mapping[str | None, int]) -> bool:
         receipts = _claim(decision._unsettled)
         is_complete = bool(receipts) and all(v.origin != "policy" for v in decision.verdicts)
-        for receipt in receipts:
-            command = receipt.call.settle(receipt.value, true_costs)
-            if command and isinstance(reply := await self._send(receipt, command), Failure):
+        for call, value, is_local in receipts:
+            command = call.settle(value, true_costs)
+            if command and isinstance(reply := await self._send(command, is_local), Failure):
                 is_complete = False
                 if not reply.may_have_run:
-                    decision._unsettled.append(receipt)
+                    decision._unsettled.append((call, value, is_local))
         return is_complete
 
     async def _release(self, decision: Decision) -> bool:
         receipts = _claim(decision._held)
-        for receipt in receipts:
-            command = receipt.call.command(b"RELEASE", receipt.value)
-            if isinstance(await self._send(receipt, command), Failure):
-                decision._held.append(receipt)
+        for call, value, is_local in receipts:
+            if isinstance(await self._send(call.command(b"RELEASE", value), is_local), Failure):
+                decision._held.append((call, value, is_local))
         return bool(receipts) and not decision._held
 
-    async def _send(self, receipt: Receipt | None, command: Command) -> Any:
-        if receipt is not None and receipt.is_local:
+    async def _send(self, command: Command, is_local: bool = False) -> Any:
+        if is_local:
             return self._local.execute(command.words)
         store = self.stores.here()
         return await store.send(command, store.runtime.now() + store.runtime.deadline)
 
     async def execute(self, *words: bytes) -> Any:
         """A command to which no outage policy applies."""
-        reply = await self._send(None, Command(*words))
+        reply = await self._send(Command(*words))
         if isinstance(reply, Failure):
             raise LimiterError(reply.message)
         return reply
@@ -259,6 +252,36 @@ class Engine:
         await self.execute(*words)
 
 
+def _direct_charges(
+    keyed: Sequence[tuple[bytes, Rule]], options: Mapping[str, Any]
+) -> list[Charge]:
+    if unknown := options.keys() - {"cost", "limit", "period_end", "route"}:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    if not 1 <= len(keyed) <= MAX_RULES:
+        raise ValueError(f"give from 1 to {MAX_RULES} rules, not {len(keyed)}")
+    given = {setting: value for setting, value in options.items() if value is not None}
+    route = given.pop("route", None)
+    require_known_names([rule for _, rule in keyed], given)
+    charges: dict[object, Charge] = {}
+    for key, rule in keyed:
+        values = values_for(rule, given)
+        if lacking := rule.callbacks.keys() - values.keys():
+            raise ValueError(
+                f"without a request, the {min(lacking)} callback of {rule!r} cannot run: "
+                f"pass its value as {min(lacking)}="
+            )
+        charge = charge_of(rule, key, route, values)
+        if charge and charges.setdefault(charge.counter, charge) is not charge:
+            raise ValueError(f"{rule!r} is given twice: give one of them another name")
+    return list(charges.values())
+
+
+@lru_cache(maxsize=1024)
+def _template(rules: tuple[Rule, ...], cost: int | None) -> Hit:
+    charges = _direct_charges([(b"", rule) for rule in rules], {"cost": cost})
+    return Hit(charges, [Call(charges)], rules)
+
+
 def _policy(rules: Sequence[Rule], route: str | None) -> bytes:
     return ";".join(varied(rule.terms, route, None, None).text for rule in rules).encode()
 
@@ -287,7 +310,10 @@ def _true_costs(
         raise ValueError("give the true cost either as one argument or by the names of rules")
     if named or isinstance(cost, Mapping):
         by_name = cost if isinstance(cost, Mapping) else named
-        require_known_names([*(rate.rule for rate in rates), *decision._rules], {"cost": by_name})
+        require_known_names(
+            [*(rate.rule for rate in rates), *(decision._hit.rules if decision._hit else ())],
+            {"cost": by_name},
+        )
         return {name: _settings.count(f"the cost of {name}", by_name[name]) for name in by_name}
     if len({rate.cost for rate in rates}) > 1:
         raise ValueError(

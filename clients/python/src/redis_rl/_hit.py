@@ -107,6 +107,14 @@ class Call:
             self._policies += (key, ";".join([each.text for each in terms]).encode())
         self._hit: Command | None = None
 
+    def for_key(self, key: bytes) -> "Call":
+        """The same call for another identity, much faster than making it anew. It has one key."""
+        call = Call.__new__(Call)
+        call.charges = [Charge(rule, key, terms, cost) for rule, _, terms, cost in self.charges]
+        call.rates, call.has_slots, call.has_one_key = self.rates, self.has_slots, True
+        call._costs, call._policies, call._hit = self._costs, [key, self._policies[1]], None
+        return call
+
     def judge(self, mode: Mode) -> Command:
         if mode is not HIT:
             return self.command(b"EACH", *self._costs, *mode)
@@ -143,8 +151,12 @@ class Hit:
         """With those that do not apply to this caller, which a settlement may still name."""
         self.charges = charges
         self.calls = calls
-        self.has_slots = any(call.has_slots for call in calls)
         self.has_one_key = len(calls) == 1 and calls[0].has_one_key
+        self.has_slots = calls[0].has_slots if self.has_one_key else any(c.has_slots for c in calls)
+
+    def for_key(self, key: bytes) -> "Hit":
+        call = self.calls[0].for_key(key)
+        return Hit(call.charges, (call,), self.rules)
 
 
 def by_slot(charges: Iterable[Charge], slot_of: Callable[[bytes], int]) -> Iterable[list[Charge]]:

@@ -16,7 +16,7 @@ from ._hit import Charge, Hit
 from ._http.address import AddressResolver, Networks
 from ._http.request import ASGIRequest
 from ._http.responses import envelope_refusal, render
-from ._http.state import Outcome, state_of
+from ._http.state import state_of
 from ._limiter import DEFAULT_DEADLINE, DEFAULT_PREFIX, AsyncLimiter
 from ._primitives import SlideCall
 from ._rules.identity import encode
@@ -89,7 +89,9 @@ async def rate_limit_middleware(
     key = settings.prefix + (b"{%b}" % address if isinstance(client, RedisCluster) else address)
     charge, engine = Charge(settings.rule, key, settings.rule.terms, 1), _engine_for(client)
     decision = await engine.hit(Hit([charge], [SlideCall(charge)]))
-    await state.add(Outcome(engine, decision, None), is_shown=True)
+    if not decision.allowed:
+        await state.refund()
+    state.add((engine, decision, None), is_shown=True)
     if decision.allowed:
         response = await call_next(request)
     else:

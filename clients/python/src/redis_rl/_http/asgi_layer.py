@@ -67,7 +67,11 @@ class Watcher:
 
     def _headers(self, lines: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
         own = [line for line in lines if line[0].lower() in _RAW_LIMIT_HEADERS]
-        final = self._state.headers([(n.decode(), v.decode("latin-1")) for n, v in own])
+        final = self._state.headers(
+            [(n.decode(), v.decode("latin-1")) for n, v in own] if own else ()
+        )
         if final and own:
             lines = [line for line in lines if line not in own]
-        return lines + [(name.encode(), value.encode("latin-1")) for name, value in final.items()]
+        for name, value in final.items():
+            lines.append((name.encode(), value.encode("latin-1")))
+        return lines

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from inspect import iscoroutinefunction
+from types import MappingProxyType
 from typing import Any, Literal, TypedDict
 
 from .. import _settings
@@ -18,7 +19,7 @@ from .._rules.sources import BY_IP, BY_USER, Key, KeySource, as_source, id_of
 from .address import AddressResolver, NetworkList, Networks
 from .request import BaseRequest
 from .responses import RefusalCallback, json_refusal, render
-from .state import Outcome, RequestState
+from .state import RequestState
 
 logger = logging.getLogger("redis_rl")
 
@@ -132,12 +133,12 @@ class Guard:
         self.reads_user = BY_USER in self._sources
         self._has_seen_late_user = False
         self._require_plain_callbacks(kind is Limiter)
-        # With the default options, all requests of a client send the same command.
-        self._depends_on_address_alone = not self._callbacks and all(
-            source is BY_IP and not rule.callbacks
-            for rule, source in zip(self.rules, self._sources, strict=True)
+        # Then requests differ only in their key, and recent callers have their command ready.
+        self._is_plain = len(set(self._sources)) == 1 and not (
+            self._callbacks or any(rule.callbacks for rule in self.rules)
         )
-        self._hit_for_address = lru_cache(maxsize=4096)(self._make_hit_for_address)
+        self._template = lru_cache(maxsize=1024)(self._make_template)
+        self._plain_hit = lru_cache(maxsize=4096)(self._make_plain_hit)
 
     def _require_distinct_rules(self) -> None:
         seen: dict[object, int] = {}
@@ -163,7 +164,7 @@ class Guard:
         request: BaseRequest,
         state: RequestState,
         route: str | None = None,
-        given: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] = MappingProxyType({}),
     ) -> Decision | None:
         """`None` when no rule applies. `given` has what FastAPI's dependencies have found."""
         if not self._inherits_client or (client := state.client) is None:
@@ -180,36 +181,60 @@ class Guard:
         ):
             return None
         route = self._group or route
-        if self._depends_on_address_alone and not state.outcomes and not given:
-            decision = await self.engine.hit(self._hit_for_address(client.identity, route))
-        elif isinstance(found := await self._charges(request, state, route, given or {}), Decision):
-            decision = found
-            self.engine.report(decision)
-        elif charges := self._not_yet_charged(found, state):
-            decision = await self.engine.hit(self.engine.hit_of(charges, self.rules))
-        else:
-            return self._earlier_decision(found, state)
         state.is_ietf |= self._is_ietf
-        await state.add(Outcome(self.engine, decision, self.refund_if), self._shows_headers)
+        identities: dict[KeySource, Identity | None] = {}
+        hit = None
+        if self._is_plain and not (given and given.keys() & _VALUES):
+            if (source := self._sources[0]) is BY_IP:
+                identity: Identity | None = client.identity
+            else:
+                identity = identities[source] = await self._identity(source, request, state, given)
+            hit = None if identity is None else self._plain_hit(identity, route)
+        if hit is None or state.outcomes:
+            found = (
+                hit.charges
+                if hit
+                else await self._charges(request, state, route, given, identities)
+            )
+            if isinstance(found, Decision):
+                self.engine.report(found)
+                await state.refund()
+                state.add((self.engine, found, None), self._shows_headers)
+                return found
+            if not (charges := self._not_yet_charged(found, state)):
+                return self._earlier_charges(state)[found[0].counter][1] if found else None
+            if hit is None or charges != found:
+                hit = self.engine.hit_of(charges, self.rules)
+        decision = await self.engine.hit(hit)
+        if state.outcomes and not decision.allowed:
+            await state.refund()
+        state.add((self.engine, decision, self.refund_if), self._shows_headers)
         return decision
 
     async def refuse(self, decision: Decision) -> tuple[int, bytes, dict[str, str]]:
         """The status, body and headers of the refusal."""
         return await render(self.refusal, decision)
 
-    def _make_hit_for_address(self, identity: Identity, route: str | None) -> Hit:
-        key = self.engine.key(identity)
-        charges = [charge for rule in self.rules if (charge := charge_of(rule, key, route, {}))]
+    def _make_template(self, route: str | None) -> Hit:
+        charges = [charge for rule in self.rules if (charge := charge_of(rule, b"", route, {}))]
         return self.engine.hit_of(self._not_yet_charged(charges, RequestState()))
 
+    def _make_plain_hit(self, identity: Identity, route: str | None) -> Hit:
+        return self._template(route).for_key(self.engine.key(identity))
+
     async def _charges(
-        self, request: BaseRequest, state: RequestState, route: str | None, given: Mapping[str, Any]
+        self,
+        request: BaseRequest,
+        state: RequestState,
+        route: str | None,
+        given: Mapping[str, Any],
+        identities: dict[KeySource, Identity | None],
     ) -> list[Charge] | Decision:
-        """The request's charges, or a refusal that needs no store."""
+        """The request's charges, or a refusal that needs no store. `identities` are those known."""
         charges = []
-        identities: dict[KeySource, Identity | None] = {}
         shared = {name: given[name] for name in _VALUES if given.get(name) is not None}
-        shared |= await _chosen(self._callbacks, request)
+        if self._callbacks:
+            shared |= await _chosen(self._callbacks, request)
         require_known_names(self.rules, shared)
         for rule, source in zip(self.rules, self._sources, strict=True):
             if source not in identities:
@@ -219,7 +244,9 @@ class Guard:
                 if rule.missing == "skip" or rule.shadow:
                     continue
                 return refused(rule, "missing")
-            values = values_for(rule, shared) | await _chosen(rule.callbacks, request)
+            values = values_for(rule, shared)
+            if rule.callbacks:
+                values |= await _chosen(rule.callbacks, request)
             if not rule.terms.is_concurrent and not _is_cost(values.get("cost")):
                 if rule.shadow:
                     continue
@@ -283,9 +310,6 @@ class Guard:
             if is_stricter and not charge.terms.is_concurrent:
                 kept.append(charge._replace(cost=max(0, charge.cost - paid.cost)))
         return kept
-
-    def _earlier_decision(self, charges: Sequence[Charge], state: RequestState) -> Decision | None:
-        return self._earlier_charges(state)[charges[0].counter][1] if charges else None
 
 
 FROM_DEPENDENCY = KeySource("id", lambda request: None)

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, MutableMapping
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from .._decision import Decision, tightest
 from .._engine import Engine
@@ -14,10 +14,8 @@ from .responses import LIMIT_HEADERS, limit_headers, tighter_headers
 _KEY = "redis_rl.state"
 
 
-class Outcome(NamedTuple):
-    engine: Engine
-    decision: Decision
-    refund_if: Callable[[int], object] | None
+Outcome: TypeAlias = tuple[Engine, Decision, Callable[[int], object] | None]
+"""A guard's engine, its decision and its `refund_if`."""
 
 
 class RequestState:
@@ -35,14 +33,9 @@ class RequestState:
     _renewals: tuple[Callable[[], object], ...] = ()
     _checks: tuple[Callable[[], None], ...] = ()
 
-    async def add(self, outcome: Outcome, is_shown: bool) -> None:
+    def add(self, outcome: Outcome, is_shown: bool) -> None:
         engine, decision, refund_if = outcome
-        if not decision.allowed:
-            # A request that any guard refuses is charged by none.
-            for earlier in self.outcomes:
-                await earlier.engine.refund(earlier.decision)
-            self.shown = ()
-        elif decision._held:
+        if decision._held:
             # If a response is dropped unsent and `end` never comes, the leases must run out.
             self._renewals += (weakref.finalize(self, keep_renewed(engine, decision)),)
             self.needs_end = True
@@ -51,6 +44,12 @@ class RequestState:
             self.needs_status = True
         if is_shown:
             self.shown += (decision,)
+
+    async def refund(self) -> None:
+        """Before a refusal is added: a request that any guard refuses is charged by none."""
+        self.shown = ()
+        for engine, decision, _ in self.outcomes:
+            await engine.refund(decision)
 
     def at_end(self, check: Callable[[], None]) -> None:
         self._checks += (check,)
@@ -78,7 +77,7 @@ class RequestState:
     async def _release(self, outcomes: tuple[Outcome, ...]) -> None:
         if outcomes and self._renewals:
             try:
-                await outcomes[0].engine.release(outcomes[0].decision)
+                await outcomes[0][0].release(outcomes[0][1])
             finally:  # A cancellation must not keep the other guards' slots taken.
                 await self._release(outcomes[1:])
 
