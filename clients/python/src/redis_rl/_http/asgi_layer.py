@@ -1,6 +1,6 @@
 """Watches an ASGI exchange: adds the headers, and tells the request's state how it ends."""
 
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any, TypeAlias
 
 from .request import Scope
@@ -53,7 +53,7 @@ class Watcher:
         if message["type"] in _STARTS:
             if state.shown:
                 # A copy, because an application may send the same response object many times.
-                message = {**message, "headers": self._headers(list(message.get("headers", ())))}
+                message = {**message, "headers": self._headers(message.get("headers", ()))}
             if state.needs_status:
                 return self._after(state.responded(message.get("status", 101)), message)
         elif state.needs_end and message["type"] in _ENDS and not message.get("more_body"):
@@ -65,13 +65,15 @@ class Watcher:
         await first
         await self._send(message)
 
-    def _headers(self, lines: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-        own = [line for line in lines if line[0].lower() in _RAW_LIMIT_HEADERS]
-        final = self._state.headers(
-            [(n.decode(), v.decode("latin-1")) for n, v in own] if own else ()
-        )
-        if final and own:
-            lines = [line for line in lines if line not in own]
-        for name, value in final.items():
-            lines.append((name.encode(), value.encode("latin-1")))
-        return lines
+    def _headers(self, lines: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        own: list[tuple[str, str]] = []
+        kept = []
+        for line in lines:
+            if line[0].lower() in _RAW_LIMIT_HEADERS:
+                own.append((line[0].decode(), line[1].decode("latin-1")))
+            else:
+                kept.append(line)
+        final = self._state.headers(own)
+        for name, value in final.items() if final else own:
+            kept.append((name.encode(), value.encode("latin-1")))
+        return kept

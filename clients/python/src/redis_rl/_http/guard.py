@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from inspect import iscoroutinefunction
-from types import MappingProxyType
 from typing import Any, Literal, TypedDict
 
 from .. import _settings
@@ -24,6 +23,7 @@ from .state import RequestState
 logger = logging.getLogger("redis_rl")
 
 ADDRESS_OPTIONS = ("trusted_proxies", "trusted_hops", "ipv6_prefix", "address_header")
+_NOTHING: Mapping[str, Any] = {}
 _VALUES = ("cost", "limit", "period_end")
 
 
@@ -164,7 +164,7 @@ class Guard:
         request: BaseRequest,
         state: RequestState,
         route: str | None = None,
-        given: Mapping[str, Any] = MappingProxyType({}),
+        given: Mapping[str, Any] | None = None,
     ) -> Decision | None:
         """`None` when no rule applies. `given` has what FastAPI's dependencies have found."""
         if not self._inherits_client or (client := state.client) is None:
@@ -183,7 +183,7 @@ class Guard:
         route = self._group or route
         state.is_ietf |= self._is_ietf
         identities: dict[KeySource, Identity | None] = {}
-        hit = None
+        hit, given = None, given or _NOTHING
         if self._is_plain and not (given and given.keys() & _VALUES):
             if (source := self._sources[0]) is BY_IP:
                 identity: Identity | None = client.identity

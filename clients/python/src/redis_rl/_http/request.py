@@ -113,7 +113,8 @@ class ASGIRequest(BaseRequest):
 
     @property
     def method(self) -> str:
-        return str(self.scope.get("method", "GET"))
+        method: str = self.scope.get("method", "GET")
+        return method
 
     @property
     def path(self) -> str:

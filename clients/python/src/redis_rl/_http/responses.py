@@ -80,9 +80,12 @@ def limit_headers(verdict: Verdict, now: float, is_ietf: bool) -> dict[str, str]
         return {}
     if is_ietf:
         return _ietf_headers(verdict)
-    headers = {_CLASSIC[0]: str(verdict.limit), _CLASSIC[1]: str(verdict.remaining)}
+    headers = {
+        "x-ratelimit-limit": f"{verdict.limit}",
+        "x-ratelimit-remaining": f"{verdict.remaining}",
+    }
     if verdict.reset_after_ms != NEVER:
-        headers[_CLASSIC[2]] = str(_whole_seconds(int(now * 1000) + verdict.reset_after_ms))
+        headers["x-ratelimit-reset"] = f"{_whole_seconds(int(now * 1000) + verdict.reset_after_ms)}"
     return headers
 
 

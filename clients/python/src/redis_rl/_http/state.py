@@ -19,19 +19,30 @@ Outcome: TypeAlias = tuple[Engine, Decision, Callable[[int], object] | None]
 
 
 class RequestState:
-    """Its defaults are shared, since every object that a waiting request holds costs GC time."""
+    __slots__ = (
+        "__weakref__",
+        "_checks",
+        "_renewals",
+        "client",
+        "is_ietf",
+        "is_watched",
+        "needs_end",
+        "needs_status",
+        "outcomes",
+        "shown",
+    )
 
-    client: Client | None = None
-    outcomes: tuple[Outcome, ...] = ()
-    shown: tuple[Decision, ...] = ()
-    """The decisions whose figures may go into headers."""
-    is_ietf = False
-    is_watched = False
-    """Whether some layer will see the response, add the headers and call `responded` and `end`."""
-    needs_status = False
-    needs_end = False
-    _renewals: tuple[Callable[[], object], ...] = ()
-    _checks: tuple[Callable[[], None], ...] = ()
+    def __init__(self) -> None:
+        # Tuples, since every list that a waiting request holds costs GC time.
+        self.client: Client | None = None
+        self.outcomes: tuple[Outcome, ...] = ()
+        self.shown: tuple[Decision, ...] = ()
+        """The decisions whose figures may go into headers."""
+        self.is_watched = False
+        """Whether some layer will see the response, add the headers and call `end`."""
+        self.is_ietf = self.needs_status = self.needs_end = False
+        self._renewals: tuple[Callable[[], object], ...] = ()
+        self._checks: tuple[Callable[[], None], ...] = ()
 
     def add(self, outcome: Outcome, is_shown: bool) -> None:
         engine, decision, refund_if = outcome

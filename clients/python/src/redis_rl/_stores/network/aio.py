@@ -8,10 +8,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from redis.exceptions import ResponseError
-
 from ..store import Cause, Failure
-from .dial import dial
+from .dial import dial, reader_of
 from .endpoint import Endpoint
 from .link import CLOSED, NEVER_CONNECTED, TIMED_OUT, UNSENT, failure_of
 
@@ -234,14 +232,11 @@ class _Link:
                 await asyncio.sleep(0)
 
     async def _read(self, connection: Any, sent: deque[_Call]) -> None:
+        read = reader_of(connection)
         replies: list[Any] = []
         try:
             while True:
-                try:
-                    # Left connected, redis-py cannot reconnect behind the writer's back.
-                    replies.append(await connection.read_response(disconnect_on_error=False))
-                except ResponseError as error:
-                    replies.append(error.with_traceback(None))
+                replies.append(await read())
                 future, commands = sent[0]
                 if len(replies) == len(commands):
                     sent.popleft()

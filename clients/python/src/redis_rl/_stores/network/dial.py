@@ -1,10 +1,12 @@
 """Opens a `redis.asyncio` connection without the event loop's default executor.
 
 asyncio looks up host names there, so an application that keeps it busy would look like an outage.
+This is the only file that uses private parts of a connection.
 """
 
 import asyncio
 import socket
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import ip_address
@@ -60,6 +62,16 @@ async def _connect(endpoint: Endpoint, address: str | None) -> Any:
         await connection.disconnect(nowait=True)
         raise
     return connection
+
+
+def reader_of(connection: Any) -> Callable[[], Awaitable[Any]]:
+    """Reads one reply, and returns an error reply as an exception.
+
+    The connection's own method takes several times as long. It would also disconnect after an
+    error, and could then reconnect behind the writer's back.
+    """
+    read: Callable[[], Awaitable[Any]] = connection._parser.read_response
+    return read
 
 
 async def _addresses(host: str) -> list[str]:
