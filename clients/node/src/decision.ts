@@ -82,7 +82,7 @@ export class Decision {
   readonly resetAfterMs: number | null;
   readonly limit: number;
   readonly rule: Rule;
-  /** Whether the outage policy stood in for Redis. */
+  /** Whether the outage policy stood in for Redis on an enforced rule, or on shadows alone. */
   readonly degraded: boolean;
   /** Each rule's own result, shadows included. */
   readonly verdicts: readonly Verdict[];
@@ -97,7 +97,10 @@ export class Decision {
     this.resetAfterMs = tightest.resetAfterMs;
     this.limit = tightest.limit;
     this.rule = tightest.rule;
-    this.degraded = verdicts.some(({ origin }) => origin === "local" || origin === "policy");
+    const counts = ({ rule }: Verdict) => !rule.spec.shadow || tightest.rule.spec.shadow;
+    this.degraded = verdicts.some(
+      (v) => counts(v) && (v.origin === "local" || v.origin === "policy"),
+    );
     this.verdicts = verdicts;
     this.#receipts = receipts;
   }

@@ -28,7 +28,8 @@ interface Outcome {
 
 /** Turns checks into a decision: by the store, or by the outage policy when Redis fails. */
 export class Judge {
-  #local?: MemoryStore;
+  /** What this process has counted in outages. */
+  readonly local = new MemoryStore();
 
   constructor(
     readonly store: Store,
@@ -81,7 +82,6 @@ export class Judge {
       else outcome.verdicts.push(new Verdict(rule, fields, "policy"));
     }
     if (!local.length || outcome.verdicts.some(isDenial)) return;
-    this.#local ??= new MemoryStore();
-    await this.#ask(this.#local, byKey(local), hit, outcome);
+    await this.#ask(this.local, byKey(local), hit, outcome);
   }
 }

@@ -111,7 +111,7 @@ export class Limiter {
       policy,
     );
     this.#prefix = prefix;
-    this.#waiting = new Waiting(this.judge);
+    this.#waiting = new Waiting(this.judge, (denial) => this.report(denial));
     this.#onDecision = onDecision;
   }
 
@@ -231,11 +231,9 @@ export class Limiter {
 
   /** Forgets the use, slots and bans of these rules, or of all. */
   async reset(who: Who, rules?: Rules, options: { scope?: string } = {}): Promise<void> {
-    await this.#operate(
-      "RL.RESET",
-      who,
-      ...(rules === undefined ? [] : [this.#policy(who, rules, options, "scope")]),
-    );
+    const policy = rules === undefined ? [] : [this.#policy(who, rules, options, "scope")];
+    await this.judge.local.send("RL.RESET", [this.keyOf(who), ...policy]);
+    await this.#operate("RL.RESET", who, ...policy);
   }
 
   /** Lets the calls in flight finish, and closes the connections. A later call opens them again. */

@@ -21,7 +21,11 @@ export class Waiting {
   /** For each set of rules with slots, the end of the turn of the last caller in line. */
   readonly #lines = new Map<string, Promise<unknown>>();
 
-  constructor(private readonly judge: Judge) {}
+  /** `onGivingUp` gets the denial that ends a wait. */
+  constructor(
+    private readonly judge: Judge,
+    private readonly onGivingUp: (denial: Decision) => void,
+  ) {}
 
   async wait(checks: Check[], wait: Wait): Promise<Decision> {
     const decision = await (checks.some(isSlot)
@@ -58,14 +62,12 @@ export class Waiting {
       signal?.throwIfAborted();
       const mode = aheadMs ? ["WAIT", String(Math.min(leftMs(), aheadMs) / 1000)] : [];
       let pauseMs = OUTAGE_PAUSE_MS;
-      let obstacle = "Redis";
+      let denial: Decision | undefined;
       let certainMs = 0;
       try {
         const decision = await this.judge.decide(checks, { cost, mode, needsStore: true });
         if (decision.allowed) return decision;
-        obstacle = decision.rule.label;
-        if (decision.retryAfterMs === null)
-          throw new NeverFitsError(`the hit can never fit ${obstacle}`);
+        denial = decision;
         // A slot may be freed at any time, so only a rate's wait is certain.
         for (const { allowed, rule, retryAfterMs } of decision.verdicts) {
           if (allowed || rule.spec.shadow || rule.spec.algorithm === "concurrent") continue;
@@ -75,7 +77,11 @@ export class Waiting {
       } catch (error) {
         if (!(error instanceof LimiterError)) throw error;
       }
-      if (!leftMs() || certainMs > leftMs()) {
+      if (denial?.retryAfterMs === null || !leftMs() || certainMs > leftMs()) {
+        if (denial) this.onGivingUp(denial);
+        const obstacle = denial?.rule.label ?? "Redis";
+        if (denial?.retryAfterMs === null)
+          throw new NeverFitsError(`the hit can never fit ${obstacle}`);
         throw new WaitTimeoutError(`the wait for ${obstacle} is longer than the time-out`);
       }
       await pause(Math.min(pauseMs, leftMs()), signal);

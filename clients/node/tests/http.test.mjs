@@ -198,6 +198,42 @@ const CASES = {
     assert.deepEqual(await statuses("/", "/", "/"), [200, 200, 429]);
   },
 
+  async "a count that a request meets twice has its lower limit and higher cost"({
+    site,
+    limiter,
+  }) {
+    for (const [name, layers] of [
+      ["a", (a, b) => [{ rules: a }, { rules: b }]],
+      ["b", (...rules) => ({ rules })],
+    ]) {
+      const { statuses } = await site(layers(`${name}=100/hour cost 3`, `${name}=7/hour`));
+      assert.deepEqual(await statuses("/", "/", "/"), [200, 200, 429]);
+    }
+    await (await site([{ rules: "c=100/hour" }, { rules: "c=100/hour cost 10" }]))();
+    assert.deepEqual(await used(limiter, ME), [6, 6, 10]);
+  },
+
+  async "two limiters share a request's charge only if they share a store"({
+    site,
+    limiter,
+    server,
+    t,
+  }) {
+    const [twin, other] = [open(t, server.url, PATIENT), open(t, "memory://")];
+    await (await site([limiter, twin, other].map((limiter) => ({ limiter, rules: "9/hour" }))))();
+    assert.deepEqual([await used(limiter, ME), await used(other, ME)], [[1], [1]]);
+  },
+
+  async "a cost callback that can't read the request is a 400, and other failures a 500"({
+    site,
+    limiter,
+  }) {
+    const cost = (_, { path }) => (path === "/bug" ? assert.fail() : JSON.parse(path).length);
+    const { statuses } = await site({ rules: new Rule("9/hour", { cost }) });
+    assert.deepEqual(await statuses("/", "/", "/bug"), [400, 400, 500]);
+    assert.match(limiter.log.pop(), /cost callback failed/);
+  },
+
   async "each header appears once, with the tighter figures"({ site }) {
     const get = await site({ rules: "10/hour" }, (path) => ({
       headers: { "X-RateLimit-Remaining": path.slice(1) },

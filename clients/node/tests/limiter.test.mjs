@@ -252,7 +252,8 @@ test("onDecision sees every hit, and its failure is only logged", async (t) => {
   const onDecision = async ({ allowed }) => assert.ok(!seen.push(allowed));
   const limiter = open(t, "memory://", { onDecision });
   await inTurn(2, () => limiter.hit("a", "1/hour"));
-  assert.deepEqual(seen, [true, false]);
+  await assert.rejects(limiter.wait("a", "1/hour", { timeoutMs: 1 }), WaitTimeoutError);
+  assert.deepEqual(seen, [true, false, false]);
   assert.match(limiter.log[0], /onDecision failed/);
 });
 

@@ -66,6 +66,21 @@ for (const [how, [urlOf, cause]] of Object.entries(BROKEN)) {
   });
 }
 
+test("a flapping server gets few lines, and reset clears the local counts too", async (t) => {
+  const { url, admin } = await Server.start(t);
+  const limiter = open(t, url, PATIENT);
+  const hitWith = (maxmemory) =>
+    admin.config("SET", "maxmemory", maxmemory).then(() => limiter.hit("a", "1/hour"));
+  await inTurn(20, (i) => hitWith(1 - (i % 2)));
+  assert.deepEqual(
+    limiter.log.map((line) => /OOM|is back/.exec(line)[0]),
+    Array(5).fill(["OOM", "is back"]).flat(),
+  );
+  assert.equal((await hitWith(1)).allowed, false);
+  await limiter.reset("a");
+  assert.equal((await hitWith(1)).allowed, true);
+});
+
 test("rules may have their own outage policies", async (t) => {
   const limiter = open(t, `redis://${HOST}:${await freePort()}`);
   const [allow, deny] = ["allow", "deny"].map((onError) => new Rule("1/day", { onError }));
@@ -89,7 +104,7 @@ test("a frozen Redis: the deadline holds, nothing is sent twice, and limiting re
   await connected(limiter);
   assert.ok(await limiter.refund(local));
   assert.deepEqual(await used(limiter, "a"), [3]);
-  assert.match(limiter.log.at(-2), /is down: no answer within 1000 ms/);
+  assert.match(limiter.log.at(-2), /unavailable.*no answer within 1000 ms/);
   assert.match(limiter.log.at(-1), /is back/);
 });
 

@@ -49,7 +49,7 @@ function project(t) {
   return folder;
 }
 
-test("from npm pack: require, import, the declarations and the manual's example", async (t) => {
+test("from npm pack: require, import, the declarations and the manual's examples", async (t) => {
   const folder = project(t);
   const file = await run(
     PACKAGE,
@@ -75,6 +75,9 @@ test("from npm pack: require, import, the declarations and the manual's example"
     installed(".bin/tsc"),
     ..."--strict --noEmit --module node20 --types node typed.mts".split(" "),
   );
+
+  const [, unitTest] = /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, "docs/testing.md"), "utf8"));
+  await run(folder, process.execPath, "--input-type=module", "-e", unitTest);
 
   const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, "docs/node.md"), "utf8"));
   writeFileSync(join(folder, "example.mjs"), example);

@@ -1,5 +1,5 @@
 import { unescape as percentDecode } from "node:querystring";
-import { type Decision, tighter, type Verdict } from "../decision.js";
+import { type Check, type Decision, tighter, type Verdict } from "../decision.js";
 import type { RequestView } from "../rules/sources.js";
 import type { Client } from "./address.js";
 import { type HeaderStyle, type ResponseHeaders, writeLimitHeaders } from "./response.js";
@@ -8,8 +8,8 @@ import { type HeaderStyle, type ResponseHeaders, writeLimitHeaders } from "./res
 export abstract class Exchange<R> implements RequestView<R> {
   /** As the last guard found it. */
   client?: Client;
-  /** The allowed hits so far. */
-  readonly decisions: Decision[] = [];
+  /** The allowed hits so far: where each was counted, and what its rules asked. */
+  readonly hits: { decision: Decision; location: unknown; checks: Check[] }[] = [];
   /** The decision of the last guard that had a rule for the request. */
   decision?: Decision;
   readonly onStatus: ((status: number) => void)[] = [];

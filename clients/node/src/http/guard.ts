@@ -1,5 +1,5 @@
 import { cached } from "../cache.js";
-import { hold, refund, settle } from "../commands.js";
+import { hold, isSlot, refund, settle } from "../commands.js";
 import { type Check, Decision, Verdict } from "../decision.js";
 import { Identity, type IdentityValue, toIdentity } from "../identity.js";
 import { isWithin } from "../ip.js";
@@ -16,7 +16,7 @@ import {
   userOf,
 } from "../rules/sources.js";
 import { allowOnly, asCount, bad, choice, list, requireFunctions } from "../settings.js";
-import { type AddressOptions, type Client, clientFinder, networks } from "./address.js";
+import { type AddressOptions, clientFinder, networks } from "./address.js";
 import type { Exchange } from "./exchange.js";
 import {
   type HeaderStyle,
@@ -57,10 +57,15 @@ export function routeScope(method: string, template: string | undefined): string
   return (METHODS.includes(verb) ? verb : "OTHER") + template.replace(/:(\w+)/g, "{$1}");
 }
 
+interface Sourced<R> {
+  rule: Rule<R>;
+  source: KeySource<R>;
+}
+
 /** Applies rules to requests. Every adapter is a thin shell around one. */
 export class Guard<R> {
   readonly #options: GuardOptions<R>;
-  readonly #rules: { rule: Rule<R>; source: KeySource<R> }[];
+  readonly #rules: Sourced<R>[];
   readonly #specsIn: (scope: string) => Spec[];
   readonly #findClient: ReturnType<typeof clientFinder>;
   readonly #hasAddressOptions: boolean;
@@ -100,18 +105,41 @@ export class Guard<R> {
       exchange.client = this.#findClient(exchange.peer, (name) => exchange.header(name));
     }
     if (this.#isExempt(exchange) || (skip && (await skip(request, exchange)))) return undefined;
-    const checks = await this.#checks(exchange, this.#specsIn(group ?? route));
-    if (Array.isArray(checks) && !checks.length) return undefined;
-    const decision = limiter.report(
-      Array.isArray(checks) ? await limiter.judge.decide(checks, {}) : checks,
-    );
+    const checks: Check[] = [];
+    let decision: Decision | undefined;
+    for (const [i, spec] of this.#specsIn(group ?? route).entries()) {
+      const { rule, source } = this.#rules[i] as Sourced<R>;
+      const identity =
+        source === BY_IP ? exchange.client.identity : await this.#identify(exchange, rule, source);
+      const chosen = !identity
+        ? "missing"
+        : rule.callbacks.length
+          ? await this.#choose(exchange, rule, spec)
+          : spec;
+      if (typeof chosen === "object") {
+        checks.push({ key: limiter.keyOf(identity as Identity), rule, spec: chosen });
+      } else if (chosen !== "unlimited" && !spec.shadow && (identity || rule.missing === "deny")) {
+        decision = new Decision([new Verdict(rule, [0, 0, -1, -1, spec.limit], chosen)]);
+        break;
+      }
+    }
+    const { location } = limiter.judge.store;
+    if (!decision) {
+      const paid = exchange.hits
+        .filter((hit) => hit.location === location)
+        .flatMap((hit) => hit.checks);
+      const due = stillDue(checks, paid);
+      if (!due.length) return undefined;
+      decision = await limiter.judge.decide(due, {});
+    }
+    limiter.report(decision);
     exchange.decision = decision;
     exchange.show(decision, this.#style);
     if (!decision.allowed) {
-      await Promise.all(exchange.decisions.splice(0).map(refund));
+      await Promise.all(exchange.hits.splice(0).map((hit) => refund(hit.decision)));
       return render(await refusal(decision, request), decision);
     }
-    exchange.decisions.push(decision);
+    exchange.hits.push({ decision, location, checks });
     const release = hold(decision);
     if (release) exchange.onEnd.push(release);
     if (refundIf) {
@@ -126,39 +154,36 @@ export class Guard<R> {
     return undefined;
   }
 
-  /** What to ask the store, or else a refusal that needs no store. */
-  async #checks(exchange: Exchange<R>, specs: Spec[]): Promise<Check[] | Decision> {
-    const { limiter } = this.#options;
-    const checks: Check[] = [];
-    const charged = exchange.decisions.flatMap(({ receipts }) => receipts.flatMap((r) => r.checks));
-    nextRule: for (const [i, { rule, source }] of this.#rules.entries()) {
-      let spec = specs[i] as Spec;
-      const refuse = (cause: "missing" | "cost") =>
-        new Decision([new Verdict(rule, [0, 0, -1, -1, spec.limit], cause)]);
-      const identity =
-        source === BY_IP
-          ? (exchange.client as Client).identity
-          : await this.#identify(exchange, rule, source);
-      if (!identity) {
-        if (rule.missing === "skip" || spec.shadow) continue;
-        return refuse("missing");
+  /** The rule with the settings that its callbacks choose, or else why it has none. */
+  async #choose(
+    exchange: Exchange<R>,
+    rule: Rule<R>,
+    given: Spec,
+  ): Promise<Spec | "unlimited" | "cost"> {
+    let spec = given;
+    for (const [option, callback] of rule.callbacks) {
+      let value: unknown;
+      try {
+        value = await callback(exchange.request, exchange);
+      } catch (error) {
+        // Such as `request.body.items.length` for a body without items: the caller's fault.
+        const isUnreadable = [TypeError, RangeError, SyntaxError].some(
+          (kind) => error instanceof kind,
+        );
+        if (option !== "cost" || !isUnreadable) throw error;
+        this.#logOnce(
+          "warn",
+          "cost",
+          `a cost callback failed, which is a 400: ${(error as Error).name}`,
+        );
+        return "cost";
       }
-      const key = limiter.keyOf(identity);
-      const isSame = (other: Check) => other.key === key && other.spec.id === spec.id;
-      if (checks.some(isSame) || charged.some(isSame)) continue;
-      for (const [option, callback] of rule.callbacks) {
-        const value = await callback(exchange.request, exchange);
-        if (value == null) continue;
-        if (option === "limit" && value === "unlimited") continue nextRule;
-        if (option === "cost" && asCount(value) === undefined) {
-          if (spec.shadow) continue nextRule;
-          return refuse("cost");
-        }
-        spec = withOption(spec, option, value);
-      }
-      checks.push({ key, rule, spec });
+      if (value == null) continue;
+      if (option === "limit" && value === "unlimited") return value;
+      if (option === "cost" && asCount(value) === undefined) return "cost";
+      spec = withOption(spec, option, value);
     }
-    return checks;
+    return spec;
   }
 
   async #identify(exchange: Exchange<R>, { missing }: Rule<R>, source: KeySource<R>) {
@@ -193,6 +218,23 @@ export class Guard<R> {
     if (!this.#logged.has(topic)) this.#options.limiter.logger[level](`redis-rl: ${message}`);
     this.#logged.add(topic);
   }
+}
+
+/** A count that one request meets twice is charged once, at its higher cost and lower limit. */
+function stillDue(checks: Check[], paid: Check[]): Check[] {
+  if (checks.length + paid.length < 2) return checks;
+  return checks.flatMap((check) => {
+    const isSame = ({ key, spec }: Check) => key === check.key && spec.id === check.spec.id;
+    const [twins, earlier] = [checks.filter(isSame), paid.filter(isSame)];
+    const strictest = twins.reduce((a, b) => (b.spec.limit < a.spec.limit ? b : a));
+    if (check !== strictest || (earlier.length && isSlot(check))) return [];
+    const costOf = (some: Check[]) => Math.max(0, ...some.map(({ spec }) => spec.cost));
+    const cost = Math.max(0, costOf(twins) - costOf(earlier));
+    if (!cost && earlier.some(({ spec }) => spec.limit <= check.spec.limit)) return [];
+    return cost === check.spec.cost
+      ? check
+      : { ...check, spec: withOption(check.spec, "cost", cost) };
+  });
 }
 
 function exemptions<R>({ allow, exempt = [], methods }: GuardOptions<R>) {

@@ -2,11 +2,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { LimiterError } from "../errors.js";
 import { Call, Connection, DIAL_TIMEOUT_MS, type Server } from "./connection.js";
 import { Deadline } from "./deadline.js";
+import { OutageLog } from "./outage-log.js";
 import type { Logger, Reply, Store } from "./store.js";
 
 const KEEP_ALIVE_MS = 10_000;
 const PROBE_PAUSE_MS = 250;
-const LOG_PAUSE_MS = 60_000;
 
 interface Pending {
   call: Call;
@@ -17,6 +17,7 @@ interface Pending {
 interface Health {
   address: string;
   deadline: Deadline<Pending>;
+  log: OutageLog;
   /** A connection has failed since the last reply. The next call dials at once. */
   isSuspect: boolean;
   /** Why the server counts as down. Calls then fail without waiting. */
@@ -24,17 +25,23 @@ interface Health {
 }
 
 export class RedisStore implements Store {
+  readonly location: string;
   #connection?: Connection;
   #keepAlive?: NodeJS.Timeout;
   #health = new Map<string, Health>();
   #dialledAt = 0;
-  #loggedAt = -LOG_PAUSE_MS;
 
   constructor(
     private server: Server,
     private readonly deadlineMs: number,
     private readonly logger: Logger,
   ) {
+    const { host = "localhost", port = 6379, db = 0, path, sentinels, cluster } = server;
+    this.location = JSON.stringify([
+      cluster ?? sentinels ?? path ?? [host, port],
+      server.name ?? "",
+      db,
+    ]);
     // Connecting now gets a descriptor before a flood of requests can take them all.
     this.#connect();
   }
@@ -46,15 +53,20 @@ export class RedisStore implements Store {
   send(command: string, args: string[]): Promise<Reply> {
     const call = new Call(command, args);
     const health = this.#healthOf(this.#connection?.nodeFor(call) ?? "");
-    if (health.outage) return Promise.reject(new LimiterError(health.outage));
+    const { isSuspect, deadline, log, outage } = health;
+    if (outage) {
+      log.failed(outage);
+      return Promise.reject(new LimiterError(outage));
+    }
     const connection = this.#connect();
-    const { isSuspect, deadline } = health;
     return new Promise((resolve, reject) => {
       const pending = { call, reject };
       deadline.add(pending);
       const onReply = (reply: Reply) => {
-        deadline.delete(pending);
+        if (!deadline.delete(pending)) return;
         health.isSuspect = false;
+        // A server that is full or read-only still answers RL.USAGE.
+        if (command.endsWith("HIT")) log.recovered();
         resolve(reply);
       };
       const onError = (error: Error) => {
@@ -66,15 +78,11 @@ export class RedisStore implements Store {
         }
         const cause = this.#causeOf(error, connection);
         reject(new LimiterError(cause, call.wasWritten && !isReply));
-        if (isReply && connection.isReady && !/^(READONLY|CLUSTERDOWN)/.test(cause)) {
-          this.#logRarely(`a command failed: ${cause}`);
-        } else if (isSuspect) {
-          this.#beginOutage(health, cause, call);
-        } else {
-          health.isSuspect = true;
-          if (cause.startsWith("READONLY")) connection.retire();
-          this.#logRarely(`a command failed: ${cause}`);
-        }
+        if (isReply && connection.isReady && /^(ERR|WRONGTYPE) /.test(cause)) log.rejected(cause);
+        else log.failed(cause);
+        if (this.#isServing(error, connection)) return;
+        if (isSuspect) this.#beginOutage(health, cause, call);
+        health.isSuspect = true;
       };
       connection.send(call).then(onReply, onError);
     });
@@ -135,7 +143,8 @@ export class RedisStore implements Store {
           this.#beginOutage(health as Health, cause, pending.call);
         }
       });
-      health = { address, deadline, isSuspect: false };
+      const log = new OutageLog(address ? `Redis at ${address}` : "Redis", this.logger);
+      health = { address, deadline, log, isSuspect: false };
       this.#health.set(address, health);
     }
     return health;
@@ -144,28 +153,25 @@ export class RedisStore implements Store {
   async #beginOutage(health: Health, cause: string, failed: Call): Promise<void> {
     const isCurrent = () => this.#health.get(health.address) === health;
     if (health.outage || !isCurrent()) return;
-    const name = health.address ? `Redis at ${health.address}` : "Redis";
-    health.outage = `${name} is down: ${cause}`;
-    this.logger.error(`redis-rl: ${health.outage}. The outage policy decides until it is back`);
+    health.outage = cause;
+    health.log.failed(cause);
     while (isCurrent() && !(await this.#answers(health, failed.args[0] as string))) {
       await this.#connection?.refresh();
       await sleep(PROBE_PAUSE_MS, undefined, { ref: false });
     }
     health.outage = undefined;
     health.isSuspect = false;
-    if (isCurrent()) this.logger.warn(`redis-rl: ${name} is back, or has been replaced`);
   }
 
   /** Probes with a hit that charges nothing, which needs no further right and goes by its key. */
-  async #answers({ address }: Health, key: string): Promise<boolean> {
+  async #answers({ address, log }: Health, key: string): Promise<boolean> {
     const connection = this.#connect();
     const probe = connection.send(new Call("RL.HIT", [key, "1/second", "PEEK"])).then(
-      () => true,
-      ({ name, message }: Error) => {
-        if (message.startsWith("READONLY")) connection.retire();
-        const isServing = connection.isReady && !/^(READONLY|CLUSTERDOWN)/.test(message);
-        return name === "ReplyError" && isServing;
+      () => {
+        log.recovered();
+        return true;
       },
+      (error) => this.#isServing(error, connection),
     );
     const patienceMs = Math.max(DIAL_TIMEOUT_MS, this.deadlineMs);
     const answer = await Promise.race([probe, sleep(patienceMs, undefined, { ref: false })]);
@@ -173,9 +179,9 @@ export class RedisStore implements Store {
     return answer === true;
   }
 
-  #logRarely(message: string): void {
-    if (performance.now() - this.#loggedAt < LOG_PAUSE_MS) return;
-    this.#loggedAt = performance.now();
-    this.logger.error(`redis-rl: ${message}`);
+  /** Whether an error came from a server that is worth asking again. Leaves one that is a replica. */
+  #isServing({ name, message }: Error, connection: Connection): boolean {
+    if (message.startsWith("READONLY")) connection.retire();
+    return name === "ReplyError" && connection.isReady && !/^(READONLY|CLUSTERDOWN)/.test(message);
   }
 }

@@ -15,6 +15,7 @@ const toMs = (seconds = "") => Math.round(Number(seconds) * 1000);
 const waitReply = (ms: number) => (ms === NEVER ? -1 : Math.min(ms, Number.MAX_SAFE_INTEGER));
 
 export class MemoryStore implements Store {
+  readonly location = Symbol();
   readonly isCluster = false;
   readonly #keys: Keys;
 
