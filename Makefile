@@ -4,6 +4,7 @@ RL_SERVER ?= redis-server
 export RL_SERVER
 
 NEED := scripts/need.sh
+MODULE := --package rl --package rl-core
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release/librl.$(if $(filter Darwin,$(shell uname)),dylib,so)
 
 .PHONY: build help run demo test test-module test-python test-python-versions test-rust lint clean server
@@ -38,11 +39,11 @@ test: lint lint-bench test-module test-python test-rust test-node test-cli ## Ru
 
 lint: ## Check the module's formatting and lints
 	@$(NEED) cc libclang rustfmt clippy
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check $(MODULE)
+	cargo clippy --locked --all-targets $(MODULE) -- -D warnings
 
 test-module: build server ## Test the module (RL_SERVER=redis-server)
-	cargo test --locked
+	cargo test --locked $(MODULE)
 
 test-python: build server ## Test the Python client
 	@$(NEED) python-venv git openssl
