@@ -140,14 +140,16 @@ impl<'a> Ledger<'a> {
             if record.id.is_empty() {
                 continue;
             }
-            if named.clone().all(|entry| entry.offset() != record.offset) {
-                match Entry::of(record)?.end().saturating_sub(now) {
-                    0 => continue,
-                    left => room.ends.push((left, record.bytes.len())),
-                }
+            // A rule of the call needs its record again when it has ended, but hardly any bytes.
+            let is_named = named.clone().any(|entry| entry.offset() == record.offset);
+            room.records -= isize::from(is_named);
+            let left = Entry::of(record)?.end().saturating_sub(now);
+            if left > 0 {
+                let (records, bytes) = (isize::from(!is_named), record.bytes.len() as isize);
+                room.ends.push((left, records, bytes));
+                room.records -= records;
+                room.bytes -= bytes;
             }
-            room.records -= 1;
-            room.bytes -= record.bytes.len() as isize;
         }
         Ok(room)
     }
@@ -156,12 +158,12 @@ impl<'a> Ledger<'a> {
 pub struct Room {
     records: isize,
     bytes: isize,
-    /// The time left to each of the other records, and its size.
-    ends: Vec<(u64, usize)>,
+    /// The time left to each live rule, and the records and bytes that its end frees.
+    ends: Vec<(u64, isize, isize)>,
 }
 
 impl Room {
-    /// Takes room for more records and bytes, or gives the wait until enough others have ended.
+    /// Takes room for more records and bytes, or gives the wait until enough rules have ended.
     pub fn take(&mut self, records: usize, bytes: usize) -> std::result::Result<(), Wait> {
         let (mut spare_records, mut spare_bytes) =
             (self.records - records as isize, self.bytes - bytes as isize);
@@ -173,12 +175,12 @@ impl Room {
             return Ok(());
         }
         self.ends.sort_unstable();
-        let last_to_end = self.ends.iter().find(|(_, size)| {
-            spare_records += 1;
-            spare_bytes += *size as isize;
+        let last_to_end = self.ends.iter().find(|(_, records, bytes)| {
+            spare_records += records;
+            spare_bytes += bytes;
             is_enough(spare_records, spare_bytes)
         });
-        Err(last_to_end.map_or(Wait::NEVER, |&(left, _)| Wait::of(left)))
+        Err(last_to_end.map_or(Wait::NEVER, |&(left, ..)| Wait::of(left)))
     }
 }
 
