@@ -23,7 +23,7 @@ test-valgrind: build ## Look for memory errors and leaks with valgrind
 	RL_SERVER='$(CURDIR)/scripts/valgrind-server.sh' cargo test --locked --test module -- \
 	    --include-ignored valgrind:: damage:: formats:: upgrades::an_unload
 
-fuzz: ## Fuzz the parser and each stored format (FUZZ_SECONDS=600 each)
+fuzz: ## Fuzz the parsers, receipts and each stored format (FUZZ_SECONDS=600 each)
 	scripts/fuzz.sh $(FUZZ_SECONDS)
 
 soak: build server ## Check that memory returns after 50 million hits

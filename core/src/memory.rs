@@ -280,15 +280,21 @@ impl<A: AsRef<[u8]>> Host for Session<'_, A> {
             (Write::Nothing, _) => {}
             (Write::Delete, _) => *slot = None,
             (Write::Replace { bytes, ttl }, _) => {
+                debug_assert!(*ttl > 0);
                 let (value, expiry) = (bytes.to_vec(), self.now + ttl);
                 *slot = Some(Key { value, expiry });
             }
             (_, None) => unreachable!("the other writes are to keys that exist"),
-            (Write::Counter { to, .. }, Some(key)) => key.value = to.to_string().into(),
+            (Write::Counter { from, to }, Some(key)) => {
+                // A replica is sent the difference.
+                debug_assert_eq!(key.value, from.to_string().as_bytes());
+                key.value = to.to_string().into();
+            }
             (Write::Expire { ttl }, Some(key)) => key.expiry = self.now + ttl,
             (Write::Patch { patches, ttl }, Some(key)) => {
                 debug_assert!(patches.is_sorted_by(|a, b| a.end() <= b.offset));
                 for patch in patches {
+                    debug_assert!(patch.offset <= key.value.len());
                     key.value.resize(key.value.len().max(patch.end()), 0);
                     key.value[patch.offset..patch.end()].copy_from_slice(&patch.bytes);
                 }

@@ -1,4 +1,6 @@
-//! A model of the server's keys, for the core crate to run on.
+//! What the targets share: a store that checks each call, and histories to play on it.
 
-pub mod history;
-pub mod keys;
+pub mod number;
+pub mod policies;
+pub mod primitives;
+pub mod store;

@@ -1,50 +1,34 @@
-//! The argument parser, under every command. What it accepts is then run.
+//! The arguments of every command. Each call runs twice, so that it also meets its own writes.
 
 #![no_main]
 
-use rl_core::parse::{AllRequest, Request, SingleRequest};
-use rl_core::{ALGORITHMS, MAX_COUNT, MAX_DURATION, Result};
-use rl_fuzz::keys::{self, Key};
+use rl_core::primitive::AllRequest;
+use rl_fuzz::store::Store;
 
-const NOW: u64 = 1_740_000_000_000;
+const COMMANDS: &str = "SLIDE FIXED BUCKET QUOTA ALL HIT MHIT USAGE OVERRIDE BAN RESET";
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
-    let mut arguments = vec![&b"name"[..]];
-    arguments.extend(line.split(|&byte| byte == b' '));
-    for algorithm in ALGORITHMS {
-        let mut request = SingleRequest::empty();
-        let parsed = request.parse_single(algorithm, &arguments);
-        check(&request, parsed, arguments.len());
+    for command in COMMANDS.split(' ') {
+        let name = format!("RL.{command}");
+        let mut arguments = vec![name.as_bytes()];
+        // A tab stays inside its argument, as the space in a policy.
+        arguments.extend(line.split(|&byte| byte == b' '));
+        let mut store = Store::default();
+        for _ in 0..2 {
+            let result = store.call(&arguments);
+            assert!(!result.is_err_and(|error| error.code() != "ERR"));
+        }
+        if command == "ALL" {
+            check_keys(&arguments);
+        }
     }
-    let mut request = AllRequest::empty();
-    let parsed = request.parse_all(&arguments);
-    check(&request, parsed, arguments.len());
 });
 
-fn check<const RULES: usize, const KEYS: usize>(
-    request: &Request<RULES, KEYS>,
-    parsed: Result<()>,
-    arguments: usize,
-) {
-    // The server is told these even after an error, and trusts them.
-    let positions = request.keys.iter().map(|key| key.position);
+/// The server is told these even after an error, and trusts them.
+fn check_keys(arguments: &[&[u8]]) {
+    let mut request = AllRequest::empty();
+    let _ = request.parse_all(arguments);
+    let mut positions = request.keys.iter().map(|key| key.position);
     assert!(positions.clone().is_sorted_by(|a, b| a < b));
-    assert!(positions.clone().all(|at| (1..arguments).contains(&at)));
-
-    if let Err(error) = parsed.and_then(|()| run(request)) {
-        let line = error.to_string();
-        assert!(line.starts_with("ERR ") && line.len() < 400);
-        assert!(line.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
-    }
-}
-
-fn run<const RULES: usize, const KEYS: usize>(request: &Request<RULES, KEYS>) -> Result<()> {
-    for rule in &request.rules {
-        assert!((1..=MAX_DURATION).contains(&rule.window));
-        assert!(rule.limit.max(rule.cost).max(rule.burst).max(rule.idx) <= MAX_COUNT);
-        assert!(!request.keys[rule.key].read_only);
-    }
-    let mut keys = vec![Key::default(); request.keys.len()];
-    keys::run(&request.rules, request.mode, &mut keys, NOW)?;
-    keys::run(&request.rules, request.mode, &mut keys, NOW + 1)
+    assert!(positions.all(|at| (1..arguments.len()).contains(&at)));
 }

@@ -3,7 +3,7 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use rl_fuzz::history::{Step, play};
+use rl_fuzz::primitives::{Step, play};
 
 #[derive(Arbitrary, Debug)]
 enum Start {
