@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use crate::support::{Client, Original, Server, Traffic, eventually};
+use crate::support::{Client, Original, Server, Traffic, eventually, receipt};
 
 fn node_with_every_slot() -> Server {
     let node = Server::node().with_every_slot();
@@ -25,6 +25,7 @@ fn every_key_of_a_command_must_be_in_one_slot() {
     for call in [
         "RL.SLIDE {a}1 {a}2 3600 1 3600",
         "RL.SLIDE {a}1 {a}2 3600 1 3600 LIMIT 5",
+        "RL.MHIT {a}1 5/hour {a}2 5/hour {a}3 5/hour ''",
         "RL.ALL {a}1 SLIDE {a}2 3600 1 3600 LIMIT 5 BAN {a}3 60 AND {a}4 FIXED 3600 LIMIT 5 \
             AND {a}5 BUCKET 3600 BAN {a}6 60 LIMIT 5 AND {a}7 QUOTA 3600 LIMIT 5",
     ] {
@@ -90,6 +91,41 @@ fn counts_move_with_their_slot() {
     to.run("DEL {t}f {t}q");
     // `MIGRATE` sends the time that is left, so each expiry moves by the time in transit.
     original.with_slack(60_000).assert_same_in(&target);
+}
+
+#[test]
+fn a_receipt_holds_after_its_keys_have_moved_one_by_one() {
+    const HIT: &str = "RL.MHIT {t}a 9/hour {t}b '9 concurrent lease 1h'";
+    let (source, target) = source_and_target();
+    let (mut from, mut to) = (source.client(), target.client());
+    let slot = from.int("CLUSTER KEYSLOT {t}");
+    let receipt = receipt(&from.call(&format!("{HIT} 'COST 5 EACH'"))).unwrap();
+    to.run(&format!(
+        "CLUSTER SETSLOT {slot} IMPORTING {}",
+        source.node_id()
+    ));
+    from.run(&format!(
+        "CLUSTER SETSLOT {slot} MIGRATING {}",
+        target.node_id()
+    ));
+
+    let migrate = |key| format!("MIGRATE 127.0.0.1 {} {key} 0 60000", target.port);
+    let settle = format!("{HIT} 'COST 2 EACH SETTLE {receipt}'");
+    from.run(&migrate("{t}b"));
+    let error = from.error(&settle);
+    assert!(error.starts_with("TRYAGAIN") || error.starts_with("ASK"));
+    to.run("ASKING");
+    assert!(to.error(&settle).starts_with("TRYAGAIN"));
+
+    from.run(&migrate("{t}a"));
+    for (call, remaining) in [
+        (settle, [7, 8]),
+        (format!("{HIT} 'EACH RELEASE {receipt}'"), [7, 9]),
+    ] {
+        to.run("ASKING");
+        let (_, log, slots): (String, [i64; 5], [i64; 5]) = to.call(&call);
+        assert_eq!([log[1], slots[1]], remaining);
+    }
 }
 
 #[test]

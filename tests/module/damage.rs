@@ -7,7 +7,8 @@ use crate::support::{Client, ONE_OF_TWO, Server, Traffic};
 
 const ODD_WORDS: &str = "0 -0 -1 0.0005 1e3 1e400 nan inf 0x10 31622400 99999999999.999 \
     9007199254740991 9007199254740992 18446744073709551616 %s%n \
-    AND BAN LIMIT COST BURST NOW PEEK FORCE REFUND AGE SLIDE FIXED BUCKET QUOTA";
+    AND BAN LIMIT COST BURST NOW PEEK FORCE REFUND AGE SLIDE FIXED BUCKET QUOTA \
+    EACH WAIT SETTLE RENEW RELEASE - paid=1 = ; 0/ms 1/366d;2/y";
 
 /// Returns whether the call was carried out. A panic inside the module fails the test.
 #[track_caller]
@@ -65,7 +66,11 @@ fn a_damaged_value_gets_an_answer_or_an_error_that_changes_nothing() {
 fn every_truncation_of_a_binary_value_is_refused() {
     let server = Server::start();
     let mut client = server.client();
-    for call in ["RL.FIXED k 3600", "RL.BUCKET k 3600 LIMIT 5"] {
+    for call in [
+        "RL.FIXED k 3600",
+        "RL.BUCKET k 3600 LIMIT 5",
+        "RL.HIT k 5/h;9/d",
+    ] {
         client.run(call);
         let value: Vec<u8> = client.call("GET k");
         for len in 0..value.len() {
@@ -109,11 +114,31 @@ fn absent_keys_are_safe_in_every_place_and_mode() {
     let server = Server::start();
     let mut client = server.client();
     let with_ban = "RL.ALL k SLIDE {k}previous 3600 1 3600 LIMIT 2 BAN {k}ban 60";
-    for call in ONE_OF_TWO.into_iter().chain([with_ban]) {
+    let is_primitive = |call: &&str| !call.contains("HIT");
+    for call in ONE_OF_TWO
+        .into_iter()
+        .filter(is_primitive)
+        .chain([with_ban])
+    {
         for (mode, keys) in [("PEEK", 0), ("REFUND", 0), ("FORCE", 1), ("", 1)] {
             client.run(&format!("{call} {mode}"));
             assert_eq!(client.int("DBSIZE"), keys, "{call} {mode}");
             client.run("FLUSHALL");
         }
+    }
+    for call in [
+        "RL.HIT k 2/hour PEEK",
+        "RL.HIT k 2/hour COST 0",
+        "RL.HIT k 2/hour COST 3",
+        "RL.HIT k 2/hour COST 1 SETTLE -",
+        "RL.MHIT k 2/hour {k}other 0/hour EACH",
+        "RL.USAGE k",
+        "RL.OVERRIDE k 2/hour 5 0",
+        "RL.BAN k 0",
+        "RL.RESET k",
+        "RL.RESET k 2/hour",
+    ] {
+        client.run(call);
+        assert_eq!(client.int("DBSIZE"), 0, "{call}");
     }
 }

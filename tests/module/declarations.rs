@@ -4,7 +4,7 @@ use redis::Value;
 
 use crate::support::{Client, Server};
 
-fn log_in(server: &Server, rules: &str) -> Client {
+pub fn log_in(server: &Server, rules: &str) -> Client {
     let setup = format!("ACL SETUSER guest reset on >secret {rules}");
     server.client().run(&setup);
     let mut client = server.client();
@@ -13,7 +13,7 @@ fn log_in(server: &Server, rules: &str) -> Client {
 }
 
 /// The last two are where the module checks the keys of `RL.ALL` by itself, on newer servers.
-fn each_kind_of_server(test: fn(&Server)) {
+pub fn each_kind_of_server(test: fn(&Server)) {
     let node = Server::node().with_every_slot();
     test(&Server::with("io-threads 1"));
     test(&Server::with("io-threads 2"));

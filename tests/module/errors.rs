@@ -3,7 +3,7 @@
 use crate::support::{Client, Server};
 
 /// Expects each call to fail with the code and a mention of the text, then the data unchanged.
-fn refuses(client: &mut Client, code: &str, calls: &[(String, &str)]) {
+pub fn refuses(client: &mut Client, code: &str, calls: &[(String, &str)]) {
     let before = client.values();
     let changes = client.info_number("persistence", "rdb_changes_since_last_save");
     for (line, mention) in calls {
@@ -20,7 +20,7 @@ fn refuses(client: &mut Client, code: &str, calls: &[(String, &str)]) {
     );
 }
 
-fn each<'a>(templates: &[(&str, &'a str)], values: &str) -> Vec<(String, &'a str)> {
+pub fn each<'a>(templates: &[(&str, &'a str)], values: &str) -> Vec<(String, &'a str)> {
     let mut calls = Vec::new();
     for &(template, mention) in templates {
         let filled = |value| (template.replace('?', value), mention);

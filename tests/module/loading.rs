@@ -77,7 +77,10 @@ fn a_second_load_is_refused_and_leaves_the_first_working() {
     let error = client.error_of(redis::cmd("MODULE").arg("LOAD").arg(module_path()));
     assert!(error.starts_with("ERR"));
     assert_one_of_two_is_used(&mut client);
-    assert_eq!(client.info_number("rl", "rl_allowed"), 10);
+    assert_eq!(
+        client.info_number("rl", "rl_allowed"),
+        2 * ONE_OF_TWO.len() as i64
+    );
 }
 
 #[test]

@@ -79,6 +79,15 @@ fn a_huge_argument_gets_a_short_error() {
         "RL.ALL k ? 1 LIMIT 1",
         "RL.ALL ? QUOTA 1 LIMIT 1 BAN ? 1",
         "RL.TOP ?",
+        "RL.HIT k ?",
+        "RL.HIT k 1/s ?",
+        "RL.HIT k 1/s COST ?",
+        "RL.HIT k 1/s RELEASE ?",
+        "RL.MHIT k 1/s ?",
+        "RL.OVERRIDE k ? 1 1",
+        "RL.BAN k ?",
+        "RL.RESET k ?",
+        "RL.USAGE k ?",
     ] {
         let mut command = redis::Cmd::new();
         for word in call.split(' ') {
@@ -100,19 +109,22 @@ fn a_flood_of_arguments_is_refused() {
     let options = "LIMIT 1 ".repeat(50_000);
     let error = client.error(&format!("RL.FIXED k 1 {options}"));
     assert_eq!(error, "ERR LIMIT is given twice");
+    let error = client.error(&format!("RL.MHIT {} ''", "k 1/s ".repeat(50_000)));
+    assert_eq!(error, "ERR a call may have at most 32 rules");
 }
 
 #[test]
 fn a_huge_foreign_value_is_refused_and_kept() {
     let server = Server::start();
     let mut client = server.client();
-    for start in [&b"1"[..], b"RLF\x01\x04\x11", b"RLB\x01"] {
+    for start in [&b"1"[..], b"RLF\x01\x04\x11", b"RLB\x01", b"RLP\x01"] {
         let mut value = start.to_vec();
         value.resize(HUGE, b'1');
         client.send::<()>(redis::cmd("SET").arg("k").arg(&value));
         for (call, code) in [
             ("RL.SLIDE k {k}p 1 1 1", "ERR"),
             ("RL.QUOTA k 1 LIMIT 1", "ERR"),
+            ("RL.HIT k 1/s", "WRONGTYPE"),
             ("RL.FIXED k 1", "WRONGTYPE"),
             ("RL.BUCKET k 1 LIMIT 1", "WRONGTYPE"),
         ] {

@@ -24,6 +24,7 @@ fn only_core_commands_are_replicated_also_from_transactions_and_scripts() {
     let replica = primary.replica();
     let mut client = primary.client();
     Traffic::lasting(2).send(&mut client, 3000);
+    client.pipeline::<redis::Value>(["RL.HIT forgotten 1/hour", "RL.RESET forgotten"]);
     client.run("SET lost-its-expiry 1");
     client.run("RL.QUOTA lost-its-expiry 3600 LIMIT 1");
     primary.wait_for(&replica);
@@ -39,7 +40,7 @@ fn only_core_commands_are_replicated_also_from_transactions_and_scripts() {
     commands.sort_unstable();
     assert_eq!(
         commands.join(" "),
-        "decrby incr incrby pexpireat set setrange"
+        "decrby del incr incrby pexpireat set setrange"
     );
 }
 

@@ -14,6 +14,9 @@ fn nothing_leaks() {
         client.pipeline::<Value>(["RL.TOP", "INFO rl", "SET text hello"]);
         for refused in [
             "RL.FIXED text 1",
+            "RL.HIT text 1/s",
+            "RL.MHIT k 1/s j 5r/s EACH",
+            "RL.USAGE text",
             "RL.ALL k NEITHER 1",
             "RL.SLIDE k k 1 1 1",
         ] {

@@ -8,6 +8,12 @@ use redis::{Cmd, Connection, FromRedisValue, RedisResult, Value};
 /// `allowed`, `remaining`, `retry_after_ms` and `reset_after_ms`.
 pub type Fields = [i64; 4];
 
+/// The same and `limit`, as `RL.HIT` replies.
+pub type Decision = [i64; 5];
+
+/// The reply of `RL.USAGE`.
+pub type Usage = (i64, Vec<(String, i64, i64, i64, i64, i64)>);
+
 /// All that the server holds for a key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -28,12 +34,23 @@ impl Client {
         Ok(Self { connection })
     }
 
-    /// Splits `line` at spaces.
+    /// Splits `line` at spaces. A word that begins with a single quote runs to the next one.
+    pub fn words(line: &str) -> Vec<&str> {
+        let (mut words, mut rest) = (Vec::new(), line.trim());
+        while !rest.is_empty() {
+            let (word, after) = match rest.strip_prefix('\'') {
+                Some(quoted) => quoted.split_once('\'').expect("a closing quote"),
+                None => rest.split_once(char::is_whitespace).unwrap_or((rest, "")),
+            };
+            words.push(word);
+            rest = after.trim_start();
+        }
+        words
+    }
+
     pub fn command(line: &str) -> Cmd {
         let mut command = Cmd::new();
-        for word in line.split_whitespace() {
-            command.arg(word);
-        }
+        command.arg(Self::words(line));
         command
     }
 

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use redis::{Cmd, Value};
 
+use super::policy_traffic::PolicyTraffic;
 use super::{Client, seconds};
 
 const ALGORITHMS: [&str; 4] = ["SLIDE", "FIXED", "BUCKET", "QUOTA"];
@@ -13,6 +14,7 @@ pub struct Traffic {
     windows: [i64; 2],
     /// The caller's clock, which runs through many windows.
     now: i64,
+    policies: PolicyTraffic,
 }
 
 impl Traffic {
@@ -31,6 +33,7 @@ impl Traffic {
             random: Rng::with_seed(seed),
             windows,
             now: 1_740_000_000_000,
+            policies: PolicyTraffic::default(),
         }
     }
 
@@ -42,31 +45,49 @@ impl Traffic {
             if self.random.u8(..4) == 0 {
                 pipeline.atomic();
             }
-            for _ in 0..50 {
+            let lines = [(); 50].map(|()| self.line());
+            for line in &lines {
                 let mut command = Cmd::new();
                 if self.random.u8(..10) == 0 {
                     command.arg(("EVAL", "return redis.call(unpack(ARGV))", 0));
                 }
-                command.arg(self.call());
+                command.arg(Self::words(line));
                 pipeline.add_command(command);
             }
-            (pipeline.query::<Vec<Value>>(&mut client.connection)).unwrap();
+            let replies: Vec<Value> = pipeline.query(&mut client.connection).unwrap();
+            for (line, reply) in lines.iter().zip(&replies) {
+                self.hear(line, reply);
+            }
         }
     }
 
     /// The words of one call.
     pub fn call(&mut self) -> Vec<Vec<u8>> {
+        Self::words(&self.line())
+    }
+
+    /// Lets later calls use the receipt in a reply.
+    pub fn hear(&mut self, line: &str, reply: &Value) {
+        self.policies.hear(line, reply);
+    }
+
+    /// One call, for [`Self::words`] to split.
+    pub fn line(&mut self) -> String {
         self.now += self.random.i64(0..=self.windows[0] / 200 + 1);
-        let line = match self.random.usize(..6) {
+        match self.random.usize(..10) {
             index @ 0..4 => self.single(ALGORITHMS[index]),
-            _ => self.all(),
-        };
+            4 | 5 => self.all(),
+            _ => (self.policies).line(&mut self.random, self.windows, self.now),
+        }
+    }
+
+    pub fn words(line: &str) -> Vec<Vec<u8>> {
         // Keys are any bytes, so each gets some that are not text.
         let word = |word: &str| match word.starts_with('{') {
             true => [word.as_bytes(), b"\0\xff\r\n"].concat(),
             false => word.into(),
         };
-        line.split_whitespace().map(word).collect()
+        Client::words(line).into_iter().map(word).collect()
     }
 
     fn single(&mut self, algorithm: &str) -> String {
