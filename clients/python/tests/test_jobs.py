@@ -10,7 +10,6 @@ from itertools import pairwise
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 from servers import PROJECT, Web, eventually
 from web import fetch
 
@@ -19,8 +18,9 @@ FREE, PRO = {"X-API-Key": "free-key"}, {"X-API-Key": "pro-key"}
 
 @pytest.fixture(scope="module")
 def running_api(tmp_path_factory, shared_server):
-    options = {"REDIS_URL": shared_server.url}
-    with Web(tmp_path_factory.mktemp("api"), "uvicorn", "patient:metered_api", **options) as web:
+    options = "--workers", 2, "--timeout-worker-healthcheck", 120
+    directory, url = tmp_path_factory.mktemp("api"), shared_server.url
+    with Web(directory, "uvicorn", "patient:metered_api", *options, REDIS_URL=url) as web:
         yield web
 
 
@@ -117,26 +117,28 @@ def test_an_applications_own_suite_needs_no_redis():
 
 
 def example_of(page, heading, server):
-    """Runs the first Python example under a heading of the manual."""
+    """The first Python example under a heading of the manual, on the tests' server."""
     text = (PROJECT.parents[1] / "docs" / page).read_text(encoding="utf-8").partition(heading)[2]
     code = re.search(r"(?s)```python\n(.*?)```", text)[1]
-    names = {"__name__": "example"}
-    exec(code.replace('"redis://localhost"', f"{server.url!r}, deadline=20"), names)
-    return names
+    return code.replace('"redis://localhost"', f"{server.url!r}, deadline=20")
 
 
 def test_first_example_of_the_manual(server, capsys):
-    example_of("python.md", "# Python client", server)
+    exec(example_of("python.md", "# Python client", server), {})
     assert capsys.readouterr().out == "True 9\n"
 
 
-@pytest.mark.parametrize("library", ["slowapi", "Flask-Limiter"])
-def test_application_that_has_moved_over(server, library):
-    app = example_of("migration.md", f"### From {library}", server)["app"]
-    with TestClient(app) if library == "slowapi" else app.test_client() as client:
+@pytest.mark.parametrize(
+    ("library", "runner"), [("slowapi", "uvicorn"), ("Flask-Limiter", "gunicorn")]
+)
+def test_application_that_has_moved_over(tmp_path, server, library, runner):
+    def served(path, times):
+        return sum(client.get(path).status_code == 200 for _ in range(times))
 
-        def served(path, times):
-            return sum(client.get(path).status_code == 200 for _ in range(times))
-
+    (tmp_path / "moved.py").write_text(example_of("migration.md", f"### From {library}", server))
+    with (
+        Web(tmp_path, runner, "moved:app", source=tmp_path) as web,
+        httpx.Client(base_url=web.url, timeout=60, trust_env=False) as client,
+    ):
         assert [served("/", 22), served("/export", 3), served("/health", 22)] == [20, 2, 22]
         assert [served("/books", 6), served("/films", 6)] == [6, 4]

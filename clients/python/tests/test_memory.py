@@ -183,3 +183,16 @@ def test_random_history_has_the_modules_answers(server, seed):
             )
         else:
             send("RL.USAGE", "k")
+
+
+def test_late_refund_takes_nothing_from_a_close_neighbour():
+    clock = Clock()
+    limiter = Limiter(Memory(clock=clock))
+    first = limiter.hit("u", "9/day")
+    clock.now += 0.01
+    limiter.hit("u", "9/day", cost=3)
+    clock.now += 86_399.995
+    limiter.hit("u", "9/day")
+    limiter.hit("u", "9/day")
+    limiter.refund(first)
+    assert limiter.peek("u", "9/day").remaining == 4

@@ -135,11 +135,8 @@ class Log(Gauge):
     def give_back(self, part: Part, amount: int) -> bool:
         times, totals = self.times, self.totals
         index = bisect_left(times, part.place)
-        if (
-            part.place > self.time
-            or not self.first <= index < len(times)
-            or not self._are_close(times[index], part.place)
-        ):
+        is_live = 0 <= self.time - part.place < self.window and index < len(times)
+        if not is_live or not self._are_close(times[index], part.place):
             return False
         taken = min(amount, totals[index + 1] - totals[index])
         totals[index + 1 :] = [total - taken for total in totals[index + 1 :]]
