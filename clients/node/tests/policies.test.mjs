@@ -225,3 +225,17 @@ test("a key holds 1,024 live rules, and denies a further one until another ends"
   t.mock.timers.tick(60_000);
   assert.deepEqual([(await hit(2000)).allowed, (await hit(2001)).allowed], [true, false]);
 });
+
+test("a refund of a hit that has left its window takes nothing from a close neighbour", async (t) => {
+  t.mock.timers.enable({ apis: ["Date"], now: 1_768_478_400_000 });
+  const limiter = Limiter.fromUrl("memory://");
+  const after = (ms) => {
+    t.mock.timers.tick(ms);
+    return limiter.hit("a", "9/day");
+  };
+  const [first, , third] = [await after(0), await after(1), await after(86_399_999)];
+  // This drops the first hit's entry.
+  await limiter.refund(third);
+  await limiter.refund(first);
+  assert.equal((await after(0)).remaining, 7);
+});

@@ -77,6 +77,8 @@ export class Log implements Meter {
   }
 
   giveBack({ place }: Part, amount: number): List | undefined {
+    // Once the hit's entry has been dropped, a close neighbour would pass for a shared one.
+    if (+place + this.#window <= this.at.time) return undefined;
     const index = search(0, this.#list.length, (i) => this.#time(i) >= +place);
     const isLive = index >= this.#firstLive && index < this.#list.length;
     if (!isLive || !this.#areClose(this.#time(index), +place)) return undefined;
