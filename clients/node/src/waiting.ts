@@ -18,7 +18,7 @@ export interface Wait {
 
 /** The calls that wait until a hit is allowed. */
 export class Waiting {
-  /** For each set of rules with slots, the end of the turn of the last caller in line. */
+  /** For each set of rules with slots, resolves when the last caller in line is done. */
   readonly #lines = new Map<string, Promise<unknown>>();
 
   /** `onGivingUp` gets the denial that ends a wait. */

@@ -17,7 +17,7 @@ def run_examples(page, url):
     assert blocks
     for block in blocks:
         names = {"__name__": "example"}
-        with time_machine.travel("2030-01-01 00:00 +0000", tick=False):
+        with time_machine.travel("2030-01-01T00:00+00:00", tick=False):
             exec(block.replace('"redis://localhost"', f"{url!r}, deadline={PATIENT}"), names)
     return names
 

@@ -14,7 +14,7 @@ import {
 import { bad, count, headerName, list } from "../settings.js";
 
 export interface AddressOptions {
-  /** Networks whose word on the client's address counts, besides loopback and Unix sockets. */
+  /** The networks whose address header is believed, besides loopback and Unix sockets. */
   trustedProxies?: string | readonly string[];
   /** Instead: how many proxies every request passes. */
   trustedHops?: number;

@@ -78,7 +78,7 @@ export class Call extends Command {
 }
 
 export class Connection {
-  /** The cause of the last failure, which the commands that fail with it are not told. */
+  /** The cause of the last failure. ioredis doesn't pass it to the commands that fail with it. */
   lastError?: Error;
   #isRetired = false;
   readonly #client: Redis | Cluster;

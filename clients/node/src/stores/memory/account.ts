@@ -13,7 +13,7 @@ import { Slots } from "./slots.js";
 const CLOCK_TOLERANCE_MS = 60_000;
 const METERS = { log: Log, slide: Slide, bucket: Bucket, quota: Quota, concurrent: Slots };
 
-/** What a key holds of one rule. A time that is 0, or has passed, means that there is no such thing. */
+/** What a key holds of one rule. A booking, ban or override whose time has passed is over. */
 export interface Entry {
   readonly spec: Spec;
   /** The limit that the last charge asked for, or else the rate's. */
@@ -47,12 +47,12 @@ export interface Row {
 const AFRESH = { generation: 0, written: 0, booked: 0, banEnd: 0, use: undefined };
 let lastGeneration = 0;
 
-/** A hit in the queue is charged for a moment that is still to come, which is no write's time. */
+/** The time of the last write. A queued hit's use bears its booked moment, which doesn't count. */
 const lastWrite = ({ use, booked, written }: Entry) =>
   use && use.time > booked ? Math.max(use.time, written) : written;
 const laterBy = (wait: number, behind: number) => wait && wait + behind;
 
-/** All forgotten but the override. */
+/** The entry after a reset, which keeps only its override. */
 export const afterReset = (entry: Entry): Entry => ({
   ...entry,
   ...AFRESH,
@@ -138,7 +138,7 @@ export class Account {
     return Math.max(forTurn, laterBy(forRoom(this.meter), behind));
   }
 
-  /** The rule as it now is, for a call that must wait that long. */
+  /** The rule's present figures, as the answer to a call that must wait `retryAfter`. */
   row(retryAfter = 0): Row {
     const behind = this.#time - this.now;
     let resetAfter = laterBy(this.meter.waitUntilIdle(), behind);
@@ -205,7 +205,7 @@ export class Account {
     this.#mark({ use, overrideLimit, overrideEnd: durationMs && this.#present + durationMs });
   }
 
-  /** For a ban or an override, which a rule may have without any use. */
+  /** Records a ban or an override. A rule may have either without any use. */
   #mark(fields: Partial<Entry>): void {
     this.#change({ ...fields, limit: this.meter.isIdle ? this.spec.rateLimit : this.entry.limit });
   }

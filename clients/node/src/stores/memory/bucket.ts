@@ -74,8 +74,9 @@ export class Bucket implements Meter {
   }
 
   /**
-   * Use drains oldest first. What later hits charged is theirs, but for what has been given back
-   * since beyond the use that this hit found.
+   * Use drains oldest first, so what is left of this hit is the present use less all that later
+   * hits charged. Refunds since this hit may have come out of those later charges, so they are
+   * added back, except for as much as the older use could account for.
    */
   giveBack({ place, mark = "" }: Part, amount: number): Level | undefined {
     const { drops, charged, given } = this.level;

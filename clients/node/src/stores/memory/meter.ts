@@ -20,7 +20,7 @@ export interface Use {
   readonly length?: number;
 }
 
-/** What a meter reads a rule's use under. */
+/** The rule, limit and time by which a meter reads the stored use. */
 export interface Reading {
   spec: Spec;
   /** The limit in force. */

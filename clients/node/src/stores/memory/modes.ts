@@ -10,7 +10,7 @@ const MAX_LIVE_RULES = 1024;
 export interface Asked {
   ledger: Ledger;
   spec: Spec;
-  /** What a `COST` says of it. */
+  /** The cost that a `COST` option gives this rule, if one does. */
   cost?: number;
 }
 
@@ -26,7 +26,7 @@ export class Call {
     this.#costs = asked.map(({ cost, spec }) => cost ?? spec.cost);
   }
 
-  /** A hit, or the `PEEK` of one. `patience` is that of `WAIT`. */
+  /** A hit, or the `PEEK` of one. `patience` is how long `WAIT` allows it to queue. */
   hit(isPeek: boolean, patience?: number): Row[] {
     const waits = this.accounts.map((account, i) => account.waitFor(this.#cost(i)));
     const forRoom = this.waitsForRoom(({ spec }, i) => !spec.shadow && this.#cost(i) > 0);
@@ -76,7 +76,7 @@ export class Call {
     return this.accounts.map((account, i) => ({ ...account.row(), allowed: !lapsed[i] }));
   }
 
-  /** For each rule that is wanted and new to its key, the wait until the key holds all such. */
+  /** For each wanted rule that is new to its key: the wait until the key has room for them all. */
   waitsForRoom(isWanted: (account: Account, index: number) => unknown): number[] {
     const fresh = this.accounts.filter(
       (account, i) => !account.ledger.entries.has(account.spec.id) && isWanted(account, i),

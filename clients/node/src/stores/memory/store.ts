@@ -108,7 +108,7 @@ function usage(key: Key, now: number): Reply {
   return [Math.max(0, key.banEnd - now), rows];
 }
 
-/** Just what a rule is known by. */
+/** The rule as `RL.USAGE` shows it, with only the settings that identify its count. */
 function textOf({ spec, limit }: Entry): string {
   const { name, algorithm, windowMs: ms, months, zone, scope, shadow } = spec;
   const count = name === undefined ? spec.rateLimit : `${name}=${limit}`;
@@ -143,7 +143,8 @@ function override(
   if (other) fail("give one rule, not several");
   if (given.algorithm === "concurrent" && limit > MAX_SLOTS)
     fail("limit must be at most 65536 for a concurrent rule");
-  // What a bucket has regained so far follows from its last charge, not from this text.
+  // Until now the bucket has drained at the limit of its last charge. That limit is used here, not
+  // the one in the operator's text.
   const spec = { ...given, limit: ledger.entries.get(given.id)?.limit ?? given.rateLimit };
   const call = new Call([{ ledger, spec }], now);
   call.accounts[0]?.override(limit, durationMs);
