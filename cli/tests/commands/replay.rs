@@ -99,6 +99,11 @@ fn lines_up_to_a_minute_out_of_order_are_sorted() {
         report(&at((0..61).rev().chain((100..161).rev())), "-p 1/2s"),
         sorted
     );
+    let a_minute_late = at((0..=120).filter(|&second| second != 60).chain([60]));
+    assert_eq!(
+        report(&a_minute_late, "-p 1/2s"),
+        report(&at(0..=120), "-p 1/2s")
+    );
 }
 
 #[test]
