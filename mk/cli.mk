@@ -4,6 +4,8 @@
 
 CLI := --package rl-cli
 BUILT_CLI := $(or $(CARGO_TARGET_DIR),target)/release/rl
+CLI_RUFF = $(or $(RL_PYTHON),clients/python/.venv/bin/python) -m ruff
+CLI_PYTHON_FILES := --config clients/python/pyproject.toml cli/tests
 
 # A running gateway has the old file mapped, so the new one is renamed over it.
 cli: ## Build ./rl, the command for operators
@@ -16,6 +18,7 @@ test-cli: export PATH := $(PATH):/usr/sbin
 test-cli: build server ## Test the command and the gateway
 	@$(NEED) rustfmt clippy nginx caddy openssl python-venv
 	$(if $(RL_PYTHON),,$(MAKE) -C clients/python venv)
+	$(CLI_RUFF) check $(CLI_PYTHON_FILES) && $(CLI_RUFF) format --check $(CLI_PYTHON_FILES)
 	cargo fmt --check $(CLI)
 	cargo clippy --locked --all-targets $(CLI) -- -D warnings
 	cargo test --locked $(CLI)

@@ -45,7 +45,13 @@ done
 command=./rl
 try_server redis.conf.example
 
-glibc=$(objdump -p librl.so | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort -V | tail -n 1)
+glibc_of() {
+    objdump -p "$1" | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p' | sort -V | tail -n 1
+}
+
+grep -qF "command needs glibc $(glibc_of rl)." docs/operations.md ||
+    fail "the command needs glibc $(glibc_of rl), which is not what docs/operations.md states"
+glibc=$(glibc_of librl.so)
 grep -qF "glibc $glibc or later" docs/operations.md ||
     fail "this build needs glibc $glibc, which is not what docs/operations.md states"
 
