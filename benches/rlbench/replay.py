@@ -56,20 +56,26 @@ def _log(form: _Format, lines: int) -> Iterator[bytes]:
         ).encode()
 
 
-def _measure(form: _Format, lines: int, options: list[str]) -> tuple[float, float]:
-    """The CPU seconds and the most MiB."""
+def _measure(form: _Format, lines: int, options: list[str]) -> tuple[float, float, float]:
+    """The seconds that passed, the CPU seconds and the most MiB."""
     command = [str(ROOT / "rl"), "replay", "--json", *options]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    pipe, size = subprocess.PIPE, 1 << 20
+    with subprocess.Popen(command, size, stdin=pipe, stdout=pipe, pipesize=size) as process:
         assert process.stdin and process.stdout
-        process.stdin.writelines(_log(form, lines))
+        log = _log(form, lines)
+        process.stdin.write(next(log))
+        start = time.monotonic()
+        process.stdin.writelines(log)
         # The figure that wait4 gives would include this process, from which that one was forked.
         status = Path(f"/proc/{process.pid}/status").read_text()
         process.stdin.close()
         report = json.load(process.stdout)
+        seconds = time.monotonic() - start
         *_, usage = os.wait4(process.pid, 0)
     if report["requests"] != lines:
         raise BenchError(f"rl replay counted {report['requests']} of {lines} lines")
-    return usage.ru_utime + usage.ru_stime, int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+    kib = int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+    return seconds, usage.ru_utime + usage.ru_stime, kib / 1024
 
 
 def logs(run: Run) -> str:
@@ -78,8 +84,8 @@ def logs(run: Run) -> str:
         for job, options in ("peaks", []), ("one policy", ["--policy", "10/second; 100/minute"]):
             for full_size in 1_000_000, 10_000_000:
                 lines = int(full_size * run.scale**2) // _LINES_PER_SECOND * _LINES_PER_SECOND
-                seconds, mib = _measure(form, lines, options)
+                seconds, cpu, mib = _measure(form, lines, options)
                 run.samples["replay", "lines a second"].append(lines / seconds)
-                figures = f"{lines:,}", f"{seconds:.2f}", f"{lines / seconds:,.0f}", f"{mib:.0f}"
-                rows.append([f"{name}, {job}", *figures])
-    return table(["log and job", "lines", "CPU seconds", "lines a second", "MiB"], rows)
+                figures = f"{lines:,}", f"{seconds:.2f}", f"{cpu:.2f}", f"{lines / seconds:,.0f}"
+                rows.append([f"{name}, {job}", *figures, f"{mib:.0f}"])
+    return table(["log and job", "lines", "seconds", "CPU seconds", "lines a second", "MiB"], rows)

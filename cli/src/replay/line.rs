@@ -42,7 +42,7 @@ impl Parser {
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Request<'a>, Cause> {
         match line.first() {
             // Servers escape it. Here it would pass many requests off as one.
-            _ if line.contains(&b'\r') => Err(BARE_RETURN),
+            _ if memchr::memchr(b'\r', line).is_some() => Err(BARE_RETURN),
             Some(b'{') => json(line),
             _ => self.common(line),
         }
@@ -128,7 +128,9 @@ struct CaddyRequest<'a> {
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 fn json(line: &[u8]) -> Result<Request<'_>, Cause> {
-    let line: Json = serde_json::from_slice(line).or(Err(NOT_A_REQUEST))?;
+    // One check of the whole line is far quicker than serde's check of each string.
+    let line = str::from_utf8(line).or(Err(NOT_A_REQUEST))?;
+    let line: Json = serde_json::from_str(line).or(Err(NOT_A_REQUEST))?;
     if let (Some(Text(client)), Some(Text(start))) = (line.client_host, line.start) {
         // Traefik logs the whole of an X-Forwarded-For. Its last address is the one that the
         // client could not forge.

@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::sync::mpsc::{self, SyncSender};
+use std::{mem, thread};
 
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
@@ -18,6 +21,8 @@ use crate::text::printable;
 /// How far out of order a line may be.
 const DISORDER_MS: u64 = 60_000;
 const LONGEST_LINE: usize = 1 << 20;
+/// The hits that pass between the threads at a time.
+const BATCH: usize = 4096;
 
 /// The lines of a log that were left out for one reason.
 #[derive(Default)]
@@ -146,22 +151,46 @@ impl Log {
 type Moment = (u64, Vec<CallerId>);
 
 /// Calls `visit` for each hit of all the logs, by time. So the logs may be of several servers, or
-/// rotated files in any order.
+/// rotated files in any order. Reading takes about as long as judging, so `visit` has a thread of
+/// its own.
 pub fn merge(
     logs: &mut [Log],
     filter: &Filter,
     callers: &mut Callers,
-    mut visit: impl FnMut(u64, CallerId) -> Result<()>,
+    mut visit: impl FnMut(u64, CallerId) -> Result<()> + Send,
 ) -> Result<()> {
-    let mut heads = BinaryHeap::new();
-    for (index, log) in logs.iter_mut().enumerate() {
-        let head = log.next(filter, callers)?;
-        heads.extend(head.map(|(time_ms, hits)| Reverse((time_ms, index, hits))));
+    thread::scope(|scope| {
+        let (sender, batches) = mpsc::sync_channel(4);
+        let mut hits = batches.into_iter().flatten();
+        let visitor = scope.spawn(move || hits.try_for_each(|(time, caller)| visit(time, caller)));
+        send_in_order(logs, filter, callers, sender)?;
+        visitor.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+/// It stops early if the receiver has gone.
+fn send_in_order(
+    logs: &mut [Log],
+    filter: &Filter,
+    callers: &mut Callers,
+    sender: SyncSender<Vec<(u64, CallerId)>>,
+) -> Result<()> {
+    let (mut heads, count) = (BinaryHeap::new(), logs.len());
+    let mut next_of = |index: usize| -> Result<_> {
+        let moment = logs[index].next(filter, callers)?;
+        Ok(moment.map(|(time_ms, hits)| Reverse((time_ms, index, hits))))
+    };
+    for index in 0..count {
+        heads.extend(next_of(index)?);
     }
+    let mut batch = Vec::new();
     while let Some(Reverse((time_ms, index, hits))) = heads.pop() {
-        (hits.into_iter()).try_for_each(|caller| visit(time_ms, caller))?;
-        let head = logs[index].next(filter, callers)?;
-        heads.extend(head.map(|(time_ms, hits)| Reverse((time_ms, index, hits))));
+        batch.extend(hits.into_iter().map(|caller| (time_ms, caller)));
+        heads.extend(next_of(index)?);
+        let is_due = batch.len() >= BATCH || heads.is_empty();
+        if is_due && sender.send(mem::take(&mut batch)).is_err() {
+            break;
+        }
     }
     Ok(())
 }

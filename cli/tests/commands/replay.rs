@@ -86,6 +86,13 @@ fn peaks_are_of_sliding_windows_and_are_the_limits_that_refuse_nobody() {
 }
 
 #[test]
+fn a_long_log_is_judged_whole() {
+    let report = report(&at(0..10_000), "-p 1/4s");
+    assert_eq!(report["requests"], 10_000);
+    assert_eq!(report["policies"][0]["refused"], 7500);
+}
+
+#[test]
 fn a_caller_who_returns_after_hours_keeps_their_peak() {
     let peaks = &report(&at([0, 0, 0, 3500, 3700, 3701, 3702, 3703, 20_000]), "")["peaks"];
     assert_eq!(column(peaks, "max"), json!([3, 4, 5]));
@@ -218,6 +225,8 @@ fn the_filter_takes_every_spelling_of_a_path() {
 
 #[test]
 fn a_policy_that_cannot_be_tried_is_refused() {
+    let far_off = "-p '5/day quota until 1900000000'";
+    replay(at(0..30_000), far_off).fails("can't replay");
     replay(at([0]), "-p 5r/s").fails("5r/s");
     replay(at([0]), "-p '5 concurrent'").fails("can't be replayed");
     replay(at([0]), "-p '5/s shadow'").fails("take 'shadow' out");
