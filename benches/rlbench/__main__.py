@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import gateway, hits, lists, machine, memory, plot, replay, web
+from . import gateway, hits, lists, machine, memory, plot, policies, replay, web
 from .processes import LOAD_CORE, MEASURED_CORE
 from .publish import PLOT, TABLES
 from .run import OUT, ROOT, BenchError, Run
@@ -22,10 +22,13 @@ _SECTIONS: dict[str, tuple[str, Callable[[Run], str]]] = {
     "million": ("A million clients: CPU per hit", hits.million_keys),
     "replica": ("With a replica", hits.with_replica),
     "aof": ("With the AOF", hits.with_aof),
+    "threads": ("With I/O threads", hits.with_io_threads),
+    "cluster": ("On a cluster: CPU per hit", hits.clusters),
     "unpipelined": ("Without pipelining", hits.unpipelined),
     "memory": ("Memory per client", memory.per_client),
     "logs": ("RL.FIXED against a sorted set", memory.logs),
     "lists": ("Long lists: CPU per hit", lists.long_lists),
+    "policies": ("RL.HIT in hard cases: CPU per hit", policies.hard_cases),
     "slowest": ("The slowest single calls", lists.slowest_calls),
     "fastapi": ("A FastAPI route", web.fastapi),
     "flask": ("A Flask route", web.flask),

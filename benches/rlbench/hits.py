@@ -6,9 +6,26 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from statistics import median
 
-from .contenders import INCR, LIVE_HITS, WINDOW, Contender, essential, everyone
+from .contenders import (
+    ALL_THREE,
+    HIT_ONE,
+    HIT_THREE,
+    INCR,
+    LIVE_HITS,
+    WINDOW,
+    Contender,
+    essential,
+    everyone,
+)
 from .load import Cost, Expect, Load
-from .processes import Server, redis_server, server_with_aof, server_with_replica
+from .processes import (
+    Server,
+    cluster,
+    redis_server,
+    server_with_aof,
+    server_with_io_threads,
+    server_with_replica,
+)
 from .run import Run
 from .tables import middle, table, with_spread
 
@@ -111,6 +128,29 @@ def with_aof(run: Run) -> str:
     contenders = essential(run)
     _allow_in_rounds(run, "aof", contenders, Load(), server_with_aof)
     return _table(run, contenders, _cpu_columns(run, "aof"))
+
+
+def with_io_threads(run: Run) -> str:
+    contenders = [INCR, ALL_THREE, HIT_ONE, HIT_THREE]
+    _allow_in_rounds(run, "threads", contenders, Load(), server_with_io_threads)
+    return _table(run, contenders, _cpu_columns(run, "threads"))
+
+
+def clusters(run: Run) -> str:
+    contenders = [INCR, HIT_ONE, HIT_THREE]
+    with cluster(run, 1) as [only], cluster(run, 3) as nodes:
+        for number, turn in enumerate(run.turns(contenders)):
+            for contender in turn:
+                _allow(run, "one node", only, contender, Load())
+                _allow(run, "three nodes", nodes[number % len(nodes)], contender, Load())
+    columns = {
+        "one node, ns": _spread(run, "one node"),
+        "three nodes, ns": _spread(run, "three nodes"),
+        "three / one": lambda name: middle(
+            run.ratios(("three nodes", name), ("one node", name)), ".2f"
+        ),
+    }
+    return _table(run, contenders, columns)
 
 
 def unpipelined(run: Run) -> str:

@@ -48,7 +48,7 @@ class Load:
 
     `<client>` in the command becomes one of `clients` numbers from `first_client` on, each once per
     pass. `<now>` becomes a time in seconds, which starts at `start_ms` and gains `step_ms` a hit.
-    `<space>` is a space inside an argument.
+    `<space>` is a space inside an argument. Only clients in the server's slots are used.
     """
 
     clients: int = 10_000
@@ -65,6 +65,7 @@ class Load:
         """Measures `hits`, which follow `warm_up` others without a pause."""
         options = asdict(self) | asdict(expect)
         options |= {"port": server.port, "command": command, "hits": hits, "warm_up": warm_up}
+        options |= {"first_slot": server.slots[0], "last_slot": server.slots[-1]}
         words: list[object] = [_PROGRAM]
         for name, value in options.items():
             if value is not None:

@@ -7,8 +7,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,13 @@ LOAD_CORE = _CORES[-1]
 # For a replica, or Redis behind a web server. With two cores it is the load's.
 SPARE_CORE = _CORES[min(1, len(_CORES) - 1)]
 
+# One core, or a list of them as taskset takes it.
+Cores = int | str
 
-def _pinned(core: int, command: Sequence[object]) -> list[str]:
+_SLOTS = range(16384)
+
+
+def _pinned(core: Cores, command: Sequence[object]) -> list[str]:
     return ["taskset", "--cpu-list", str(core), *map(str, command)]
 
 
@@ -59,7 +64,7 @@ def _listens(port: int) -> bool:
 
 @contextmanager
 def serving(
-    core: int, port: int, command: Sequence[object], env: Mapping[str, str] | None = None
+    core: Cores, port: int, command: Sequence[object], env: Mapping[str, str] | None = None
 ) -> Iterator[int]:
     """Runs `command` in a temporary directory. Yields its process id once it listens."""
     with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryFile("w+") as log:
@@ -86,10 +91,11 @@ def serving(
 class Server:
     port: int
     client: Any
+    slots: range = _SLOTS
 
 
 @contextmanager
-def redis_server(run: Run, *options: object, core: int = MEASURED_CORE) -> Iterator[Server]:
+def redis_server(run: Run, *options: object, core: Cores = MEASURED_CORE) -> Iterator[Server]:
     port = free_port()
     command = [run.server, "--bind", HOST, "--port", port, "--save", "", *options]
     for module in filter(None, (run.module, run.other_module)):
@@ -105,6 +111,35 @@ def redis_server(run: Run, *options: object, core: int = MEASURED_CORE) -> Itera
 def server_with_aof(run: Run) -> Iterator[Server]:
     with redis_server(run, "--appendonly", "yes", "--auto-aof-rewrite-percentage", 0) as server:
         yield server
+
+
+@contextmanager
+def server_with_io_threads(run: Run) -> Iterator[Server]:
+    with redis_server(run, "--io-threads", 2, core=f"{MEASURED_CORE},{SPARE_CORE}") as server:
+        yield server
+
+
+@contextmanager
+def cluster(run: Run, size: int) -> Iterator[list[Server]]:
+    """Primaries with equal shares of the slots. They share a core, so load one at a time."""
+    with ExitStack() as stack:
+        nodes: list[Server] = []
+        for number in range(size):
+            bus = free_port()
+            node = stack.enter_context(
+                redis_server(run, "--cluster-enabled", "yes", "--cluster-port", bus)
+            )
+            slots = _SLOTS[number * len(_SLOTS) // size : (number + 1) * len(_SLOTS) // size]
+            node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", slots[0], slots[-1])
+            for other in nodes:
+                other.client.execute_command("CLUSTER", "MEET", HOST, node.port, bus)
+            nodes.append(replace(node, slots=slots))
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while any(node.client.cluster("info")["cluster_state"] != "ok" for node in nodes):
+            if time.monotonic() > deadline:
+                raise BenchError("the cluster did not form")
+            time.sleep(0.05)
+        yield nodes
 
 
 @contextmanager

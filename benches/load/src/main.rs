@@ -130,15 +130,19 @@ fn main() -> Result<()> {
     let warm_up = args.value_from_str("--warm-up")?;
     let hits: usize = args.value_from_str("--hits")?;
     let first_client: u64 = args.value_from_str("--first-client")?;
-    let clients: u64 = args.value_from_str("--clients")?;
+    let command: String = args.value_from_str("--command")?;
+    let slots = args.value_from_str("--first-slot")?..=args.value_from_str("--last-slot")?;
+    let clients = (first_client..)
+        .filter(|&client| slots.contains(&script::slot(&command, client)))
+        .take(args.value_from_str("--clients")?);
     let mut load = Load {
         connections: (0..args.value_from_str("--connections")?)
             .map(|_| Connection::open(port, database))
             .collect::<Result<_>>()?,
         pipeline: args.value_from_str("--pipeline")?,
         script: Script::new(
-            &args.value_from_str::<_, String>("--command")?,
-            first_client..first_client + clients,
+            &command,
+            clients.collect(),
             args.value_from_str("--start-ms")?,
             args.value_from_str("--step-ms")?,
         ),

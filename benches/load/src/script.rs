@@ -1,7 +1,5 @@
 //! The commands to send: one template, with the client and the time filled in.
 
-use std::ops::Range;
-
 /// Each placeholder is as wide as its value, so a command is patched in place.
 const CLIENT: &str = "<client>";
 const NOW: &str = "<seconds.mmm.>";
@@ -17,8 +15,15 @@ pub struct Script {
     sent: usize,
 }
 
+/// The cluster slot of a client's keys, whose hash tag is the first in `template`.
+pub fn slot(template: &str, client: u64) -> u16 {
+    let tag = template.split(['{', '}']).nth(1).unwrap_or_default();
+    let tag = tag.replace(CLIENT, &format!("{client:08}"));
+    crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % 16384
+}
+
 impl Script {
-    pub fn new(template: &str, clients: Range<u64>, start_ms: u64, step_ms: f64) -> Self {
+    pub fn new(template: &str, clients: Vec<u64>, start_ms: u64, step_ms: f64) -> Self {
         let template = template.replace("<now>", NOW);
         let words: Vec<_> = template.split_whitespace().collect();
         let mut command = format!("*{}\r\n", words.len());
@@ -30,7 +35,7 @@ impl Script {
             client_offsets: offsets(CLIENT),
             now_offsets: offsets(NOW),
             command: command.into_bytes(),
-            clients: clients.collect(),
+            clients,
             random: fastrand::Rng::new(),
             start_ms,
             step_ms,
