@@ -20,6 +20,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use file::RulesFile;
 use gateway::Gateway;
 
+/// With glibc's allocator, allocating takes an eighth of a check's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   rl serve rl.toml

@@ -42,6 +42,8 @@ pub async fn serve(listener: TcpListener, gateway: Arc<Gateway>, stop: impl Futu
     // A check has the caller's headers, and must not fail for those that the proxy accepted.
     let mut http = http1::Builder::new();
     http.max_headers(MAX_HEADERS).ignore_invalid_headers(true);
+    // An answer is small, and a plain write costs less than a vectored one.
+    http.writev(false);
     let connections = GracefulShutdown::new();
     let mut stop = pin!(stop);
     loop {

@@ -22,7 +22,7 @@ fn check(text: &str) -> Result<String, String> {
 fn the_shipped_file_reads_the_same_as_people_type_it() {
     let expected = "listens on 127.0.0.1:8080, and counts in memory
 every request by ip: 100/minute
-POST/login by ip: 5/minute ban 900000ms on POST/login
+POST/login by ip: 5/minute ban 15m on POST/login
 /api/* by header:x-api-key: api=1000/day
 ";
     let shipped = fs::read_to_string(in_repository("gateway/rl.toml")).unwrap();

@@ -115,6 +115,21 @@ fn without_limits_it_exports_all_of_info_rl_and_shows_a_replica_without_the_modu
 }
 
 #[test]
+fn the_manuals_acl_is_enough_and_a_lack_of_info_shows() {
+    let server = Server::with("user app on >secret ~rl:* +rl.hit +rl.mhit +ping");
+    let store = on(&server).replace("//", "//app:secret@");
+    let gateway = Gateway::start(&(store + &limit("9/hour")));
+    assert_eq!(gateway.check("GET /").status, 200);
+    assert_eq!(of_node(&gateway, &server, "up"), Some(0));
+    assert!(gateway.log().contains("cannot list the nodes"));
+
+    assert_eq!(gateway.check("GET /").status, 200);
+    server.client().run("ACL SETUSER app +info");
+    assert_eq!(of_node(&gateway, &server, "allowed_total"), Some(2));
+    assert!(!(gateway.metrics() + &gateway.log()).contains("secret"));
+}
+
+#[test]
 fn every_node_of_a_cluster_is_limited_on_and_exported() {
     let cluster = Cluster::start();
     let gateway = Gateway::start(&(on(&cluster.nodes[0]) + &limit("9/hour")));

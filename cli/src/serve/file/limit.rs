@@ -6,7 +6,7 @@ use std::str::FromStr;
 use http::HeaderName;
 use redis_rl::layer::Missing;
 use redis_rl::{OnError, Rule, Rules};
-use rl_core::policy;
+use rl_core::policy::{self, Policy};
 
 use super::fields::{Field, Fields, Result};
 use crate::serve::matching::{Condition, Methods};
@@ -139,9 +139,12 @@ impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let requests = self.condition.scope();
         f.write_str(requests.as_deref().unwrap_or("every request"))?;
+        // As `rl usage` spells the rules.
+        let text = self.rules.to_string();
+        let rules = Policy::parse(&text).map_or(text, |policy| policy.to_string());
         match &self.by {
-            By::Address => write!(f, " by ip: {}", self.rules),
-            By::Header { name, .. } => write!(f, " by header:{name}: {}", self.rules),
+            By::Address => write!(f, " by ip: {rules}"),
+            By::Header { name, .. } => write!(f, " by header:{name}: {rules}"),
         }
     }
 }
