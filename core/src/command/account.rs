@@ -7,7 +7,7 @@ use crate::Result;
 use crate::algorithm::Meter;
 use crate::algorithm::quota::Quota;
 use crate::decision::{Decision, Wait};
-use crate::ledger::{Entry, Ledger};
+use crate::ledger::{Entry, Ledger, Use};
 use crate::policy::{Algorithm, Id, Rule};
 
 /// It takes one change: a charge, a settlement, a lease, a ban or an override.
@@ -262,7 +262,8 @@ impl<'a> Account<'a> {
     /// For a ban or an override, which a rule may have without any use.
     fn note_mark(&mut self) {
         if self.gauge.is_idle() {
-            self.entry.change_head().limit = self.rule.limit;
+            let head = self.entry.change_head();
+            (head.limit, head.used) = (self.rule.limit, Use::None);
         }
         self.note_write();
     }

@@ -68,7 +68,7 @@ struct Verdict<const KEYS: usize> {
     rows: Rows,
     writes: ArrayVec<Write, KEYS>,
     /// Empty if there is none, or none was asked for.
-    receipt: Vec<u8>,
+    receipt: receipt::Text,
     started_ban: bool,
 }
 
@@ -83,7 +83,7 @@ fn run<const KEYS: usize>(
     let mut verdict = Verdict::<KEYS> {
         rows: Rows::new(),
         writes: ArrayVec::new(),
-        receipt: Vec::new(),
+        receipt: receipt::Text::new(),
         started_ban: false,
     };
     decide(

@@ -6,6 +6,7 @@
 use arrayvec::ArrayVec;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::encoding::{Reader, Writer};
@@ -19,6 +20,9 @@ const VERSION: u8 = 1;
 const CHECKSUM: usize = 4;
 const LONGEST_PART: usize = 8 + 4 + 9 + 18;
 const LONGEST: usize = 1 + MAX_RULES * LONGEST_PART + CHECKSUM;
+
+/// A receipt as it is sent. That of a few rules fits inline.
+pub type Text = SmallVec<[u8; 96]>;
 
 /// What one rule was charged.
 #[derive(Clone, Copy, Default)]
@@ -42,7 +46,7 @@ pub fn subject(subject: u64, key: &[u8], digest: u64) -> u64 {
     xxh3_64_with_seed(key, subject.rotate_left(1) ^ digest)
 }
 
-pub fn write(parts: impl Iterator<Item = Option<Part>>, subject: u64, reply: &mut Vec<u8>) {
+pub fn write(parts: impl Iterator<Item = Option<Part>>, subject: u64, reply: &mut Text) {
     let mut writer = Writer::<LONGEST>::new();
     writer.bytes(&[VERSION]);
     for part in parts {
@@ -54,7 +58,7 @@ pub fn write(parts: impl Iterator<Item = Option<Part>>, subject: u64, reply: &mu
         }
     }
     writer.field::<CHECKSUM>(xxh3_64_with_seed(writer.written(), subject));
-    reply.resize((4 * writer.written().len()).div_ceil(3), 0);
+    *reply = Text::from_elem(0, (4 * writer.written().len()).div_ceil(3));
     (BASE64.encode_slice(writer.written(), reply)).expect("the reply has room");
 }
 

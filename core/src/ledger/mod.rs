@@ -124,7 +124,7 @@ impl<'a> Ledger<'a> {
     where
         'a: 'e,
     {
-        let mut patches = Patches::new();
+        let mut patches = Patches::with_capacity(changed.size_hint().1.unwrap_or(0));
         let mut lifetime = Lifetime::default();
         let mut covered = HEADER;
         let stay = changed.clone().all(|entry| {
