@@ -6,20 +6,21 @@
 //! outages, redirects and TLS.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use redis::{Cmd, ConnectionAddr, ConnectionInfo, RedisError, RedisResult, Value};
+use redis::{Cmd, ConnectionAddr, ConnectionInfo, RedisResult, Value};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Sleep, sleep};
 
 use super::batch::{Failure, Reply};
 use super::dial::Dialer;
 use super::health::{Health, is_outage};
-use super::silence::within;
+use super::silence::{silence_by, within};
 use super::worker::IDLE;
 
 pub(super) struct Lane {
@@ -31,8 +32,13 @@ pub(super) struct Lane {
     hits: AtomicUsize,
     /// The socket is taken out for each exchange and put back after it. So one that is cancelled or
     /// fails closes it, and its reply can't be taken for the next hit's.
-    socket: Mutex<Option<TcpStream>>,
+    socket: Mutex<Option<Socket>>,
     was_used: AtomicBool,
+}
+
+struct Socket {
+    stream: TcpStream,
+    timer: Pin<Box<Sleep>>,
 }
 
 /// Counts one hit as waiting.
@@ -70,7 +76,12 @@ impl Lane {
             && let Ok(mut place) = self.socket.try_lock()
             && let Some(mut socket) = place.take().filter(is_open)
         {
-            match within(self.dialer.deadline, exchange(&mut socket, &cmd)).await {
+            let reply = tokio::select! {
+                biased;
+                reply = exchange(&mut socket.stream, &cmd) => reply,
+                error = silence_by(socket.timer.as_mut(), self.dialer.deadline) => Err(error),
+            };
+            match reply {
                 // The server has not run the hit, and the thread knows what each error means.
                 Ok(Value::ServerError(error)) => {
                     *place = (!is_outage(&error.into())).then_some(socket);
@@ -120,7 +131,7 @@ impl Lane {
                 Some(socket) => socket,
                 None => connect(dialer.server().await?).await?,
             };
-            exchange(&mut socket, &redis::cmd("PING")).await?;
+            exchange(&mut socket.stream, &redis::cmd("PING")).await?;
             Ok(socket)
         };
         *place = within(timeout, answered).await.ok();
@@ -137,12 +148,12 @@ async fn keep_open(lane: Weak<Lane>, mut dialer: Dialer) {
     }
 }
 
-async fn connect(server: ConnectionInfo) -> RedisResult<TcpStream> {
+async fn connect(server: ConnectionInfo) -> RedisResult<Socket> {
     let ConnectionAddr::Tcp(host, port) = server.addr() else {
         return Err(io::Error::from(io::ErrorKind::Unsupported).into());
     };
-    let mut socket = TcpStream::connect((host.as_str(), *port)).await?;
-    socket.set_nodelay(true)?;
+    let mut stream = TcpStream::connect((host.as_str(), *port)).await?;
+    stream.set_nodelay(true)?;
     let settings = server.redis_settings();
     let auth = |password| {
         redis::cmd("AUTH")
@@ -156,18 +167,19 @@ async fn connect(server: ConnectionInfo) -> RedisResult<TcpStream> {
         (settings.db() != 0).then(select),
     ];
     for cmd in handshake.iter().flatten() {
-        exchange(&mut socket, cmd).await?.extract_error()?;
+        exchange(&mut stream, cmd).await?.extract_error()?;
     }
-    Ok(socket)
+    let timer = Box::pin(sleep(IDLE));
+    Ok(Socket { stream, timer })
 }
 
 /// Between exchanges there is nothing to read, unless the server has closed the connection.
-fn is_open(socket: &TcpStream) -> bool {
-    let read = socket.try_read(&mut [0]);
+fn is_open(socket: &Socket) -> bool {
+    let read = socket.stream.try_read(&mut [0]);
     read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
-async fn exchange(socket: &mut TcpStream, cmd: &Cmd) -> Result<Value, RedisError> {
-    socket.write_all(&cmd.get_packed_command()).await?;
-    redis::parse_redis_value_async(&mut Default::default(), socket).await
+async fn exchange(stream: &mut TcpStream, cmd: &Cmd) -> RedisResult<Value> {
+    stream.write_all(&cmd.get_packed_command()).await?;
+    redis::parse_redis_value_async(&mut Default::default(), stream).await
 }

@@ -1,12 +1,15 @@
 //! The deadline, as time spent listening to a server that says nothing.
 
 use std::io;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use redis::{RedisError, RedisResult};
-use tokio::time::sleep;
+use tokio::time::{Instant, Sleep, sleep};
 
 pub(super) const STEPS: u32 = 10;
+/// Keeps a deadline of `Duration::MAX` from overflowing the clock.
+const LONGEST_STEP: Duration = Duration::from_secs(365 * 86_400);
 
 /// A part of the deadline, from the first poll on. It is one step however long this thread could
 /// not run: a throttled or paused process has not heard the server's reply, though it may be there.
@@ -15,8 +18,16 @@ pub(super) async fn step(deadline: Duration) {
 }
 
 pub(super) async fn silence(deadline: Duration) -> RedisError {
+    silence_by(pin!(sleep(deadline)), deadline).await
+}
+
+/// [`silence`] on a timer that the caller keeps. Moving a timer is cheap, while a new one has to wake
+/// the runtime's driver.
+pub(super) async fn silence_by(mut timer: Pin<&mut Sleep>, deadline: Duration) -> RedisError {
     for _ in 0..STEPS {
-        step(deadline).await;
+        let step = (deadline / STEPS).min(LONGEST_STEP);
+        timer.as_mut().reset(Instant::now() + step);
+        timer.as_mut().await;
     }
     no_reply(deadline)
 }
@@ -44,8 +55,6 @@ pub(super) async fn within<T>(
 mod tests {
     use super::*;
     use futures_util::poll;
-    use std::pin::pin;
-    use tokio::time::Instant;
 
     const DEADLINE: Duration = Duration::from_millis(250);
 
