@@ -41,7 +41,7 @@ pub struct LayerBuilder {
     choosers: Vec<Choose>,
     trusted_proxies: Vec<String>,
     trusted_hops: usize,
-    ipv6_prefix: u8,
+    ipv6_prefix: Option<u8>,
     allowed: Vec<String>,
     exempt_paths: Vec<String>,
     address_header: Option<String>,
@@ -61,7 +61,7 @@ impl LayerBuilder {
             choosers: Vec::new(),
             trusted_proxies: Vec::new(),
             trusted_hops: 0,
-            ipv6_prefix: DEFAULT_IPV6_PREFIX,
+            ipv6_prefix: None,
             allowed: Vec::new(),
             exempt_paths: Vec::new(),
             address_header: None,
@@ -174,7 +174,7 @@ impl LayerBuilder {
 
     /// IPv6 clients share a quota if this many leading bits are equal. The default is 56.
     pub fn ipv6_prefix(mut self, length: u8) -> Self {
-        self.ipv6_prefix = length;
+        self.ipv6_prefix = Some(length);
         self
     }
 
@@ -231,9 +231,13 @@ impl LayerBuilder {
         if self.rules.is_empty() && self.choosers.is_empty() {
             return invalid("the layer has no rules".into());
         }
-        if !(1..=128).contains(&self.ipv6_prefix) {
-            let length = self.ipv6_prefix;
-            return invalid(format!("bad ipv6_prefix {length}: expected 1 to 128"));
+        let has_address_settings = !self.trusted_proxies.is_empty()
+            || self.trusted_hops > 0
+            || self.address_header.is_some()
+            || self.ipv6_prefix.is_some();
+        let ipv6_prefix = self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX);
+        if !(1..=128).contains(&ipv6_prefix) {
+            return invalid(format!("bad ipv6_prefix {ipv6_prefix}: expected 1 to 128"));
         }
         let is_bad = |path: &&String| {
             !path.starts_with('/') || path.strip_suffix('*').unwrap_or(path).contains('*')
@@ -266,7 +270,8 @@ impl LayerBuilder {
                 .map(checked)
                 .collect::<Result<_, _>>()?,
             choosers: self.choosers,
-            addresses: Addresses::new(trust, header, self.ipv6_prefix),
+            addresses: Addresses::new(trust, header, ipv6_prefix).into(),
+            has_address_settings,
             allowed: Networks::parse("allow", &self.allowed)?,
             exempt_paths: self.exempt_paths,
             methods: self.methods.as_deref().map(parse_methods).transpose()?,

@@ -26,11 +26,11 @@ impl Outer {
         }))
     }
 
-    pub fn has_charged(&self, limiter: &Limiter, part: &RuleDecision) -> bool {
+    /// The rules that layers further out have charged through this limiter.
+    pub fn charged<'a>(&'a self, limiter: &'a Limiter) -> impl Iterator<Item = &'a RuleDecision> {
         self.links()
             .filter(|link| link.limiter.is_clone_of(limiter))
             .flat_map(|link| link.decision.rules())
-            .any(|charged| charged.counts_with(part))
     }
 
     /// Refunds every layer so far, because one further in has refused the request.

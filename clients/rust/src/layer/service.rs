@@ -1,5 +1,6 @@
 //! The way of one request through the layer.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
@@ -43,6 +44,9 @@ where
         let clone = self.inner.clone();
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let (mut parts, body) = request.into_parts();
+        if layer.0.has_address_settings {
+            parts.extensions.insert(Arc::clone(&layer.0.addresses));
+        }
         Box::pin(async move {
             let decision = if request::is_preflight(&parts) && body.is_end_stream() {
                 None

@@ -31,7 +31,9 @@ pub(super) struct Settings {
     pub limiter: Limiter,
     pub rules: Vec<(Key, Rules)>,
     pub choosers: Vec<Choose>,
-    pub addresses: Addresses,
+    pub addresses: Arc<Addresses>,
+    /// Whether the application set any of them. Layers further in that have none then use these.
+    pub has_address_settings: bool,
     pub allowed: Networks,
     pub exempt_paths: Vec<String>,
     pub methods: Option<Vec<Method>>,
@@ -58,21 +60,20 @@ impl Settings {
             return None;
         }
         let peer = request::peer(request);
-        let client = self.addresses.client(peer, &request.headers);
+        let inherited = request.extensions.get::<Arc<Addresses>>();
+        let addresses = inherited
+            .filter(|_| !self.has_address_settings)
+            .unwrap_or(&self.addresses);
+        let client = addresses.client(peer, &request.headers);
         if client.is_some_and(|client| self.allowed.contains(client)) {
             return None;
         }
-        let address = self.addresses.group(client);
-        let outer = request.extensions.get::<Outer>();
-        let mut parts = Vec::<RuleDecision>::new();
+        let address = addresses.group(client);
+        let mut parts = Vec::new();
         let mut add = |identity: &Identity, rules: &Rules| {
             let key = self.limiter.key(identity).into();
             for rule in rules.iter() {
-                let part = RuleDecision::new(&key, rule, scope.as_ref());
-                let is_charged = outer.is_some_and(|it| it.has_charged(&self.limiter, &part));
-                if !is_charged && !parts.iter().any(|other| other.counts_with(&part)) {
-                    parts.push(part);
-                }
+                RuleDecision::new(&key, rule, scope.as_ref()).join(&mut parts);
             }
         };
         for (key, rules) in &self.rules {
@@ -91,6 +92,9 @@ impl Settings {
             if let Some((identity, rules)) = choose(request, address).await {
                 add(&identity, &rules);
             }
+        }
+        if let Some(outer) = request.extensions.get::<Outer>() {
+            parts.retain_mut(|part| part.deduct(outer.charged(&self.limiter)));
         }
         if parts.is_empty() {
             return None;

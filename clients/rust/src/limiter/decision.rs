@@ -205,7 +205,37 @@ impl RuleDecision {
         !self.allowed && !self.rule.is_shadow()
     }
 
-    pub(crate) fn counts_with(&self, other: &Self) -> bool {
+    /// Joins the rules of a hit. A count that is there already is charged once, at the higher cost
+    /// and under the lower limit.
+    pub(crate) fn join(self, parts: &mut Vec<Self>) {
+        let Some(twin) = parts.iter_mut().find(|other| other.counts_with(&self)) else {
+            return parts.push(self);
+        };
+        let cost = twin.rule.cost.max(self.rule.cost);
+        if self.rule.own_limit() < twin.rule.own_limit() {
+            *twin = self;
+        }
+        twin.rule.cost = cost;
+    }
+
+    /// Takes off the cost that `earlier` hits of the same request have paid on this count. False if
+    /// that leaves nothing to judge.
+    #[cfg(feature = "tower")]
+    pub(crate) fn deduct<'a>(&mut self, earlier: impl Iterator<Item = &'a Self>) -> bool {
+        let (mut paid, mut lowest_limit) = (0, None::<u64>);
+        for twin in earlier.filter(|other| other.counts_with(self)) {
+            paid = twin.rule.cost.saturating_add(paid);
+            lowest_limit = Some(twin.rule.own_limit().min(lowest_limit.unwrap_or(u64::MAX)));
+        }
+        let Some(lowest_limit) = lowest_limit else {
+            return true;
+        };
+        self.rule.cost = self.rule.cost.saturating_sub(paid);
+        // A slot can't be judged again without taking another.
+        !self.rule.is_concurrent() && (self.rule.cost > 0 || self.rule.own_limit() < lowest_limit)
+    }
+
+    fn counts_with(&self, other: &Self) -> bool {
         self.key == other.key && self.scope() == other.scope() && self.rule.counts_with(&other.rule)
     }
 }

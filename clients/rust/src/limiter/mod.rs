@@ -136,14 +136,11 @@ impl Limiter {
         &self,
         limits: impl IntoIterator<Item = (impl Into<Identity>, &'a Rules)>,
     ) -> Vec<RuleDecision> {
-        let mut parts = Vec::<RuleDecision>::new();
+        let mut parts = Vec::new();
         for (identity, rules) in limits {
             let key = self.key(&identity.into()).into();
             for rule in rules.iter() {
-                let part = RuleDecision::new(&key, rule, None);
-                if !parts.iter().any(|other| other.counts_with(&part)) {
-                    parts.push(part);
-                }
+                RuleDecision::new(&key, rule, None).join(&mut parts);
             }
         }
         parts

@@ -74,7 +74,7 @@ impl Limiter {
                 ..Manner::new(mode)
             };
             let hit = self.decide_unclaimed(parts.clone(), manner).await;
-            let decision = self.observed(hit.decision.clone());
+            let decision = hit.decision.clone();
             if decision.allowed() {
                 let turn = decision
                     .tightest()
@@ -82,15 +82,21 @@ impl Limiter {
                 if let Some(turn) = turn.filter(|turn| !turn.is_zero()) {
                     sleep(turn).await;
                 }
-                return Ok(hit.claim());
+                return Ok(self.observed(hit.claim()));
             }
-            let wait = decision.retry_after().ok_or(Error::NeverFits)?;
+            let give_up = |error| {
+                _ = self.observed(decision.clone());
+                error
+            };
+            let wait = decision
+                .retry_after()
+                .ok_or_else(|| give_up(Error::NeverFits))?;
             let needs_slot = decision
                 .tightest()
                 .is_some_and(|(rule, _)| rule.is_concurrent());
             let is_guess = decision.refused_by_outage() || (needs_slot && wait <= SLOT_HINT);
             if left().is_zero() || (!is_guess && wait > left()) {
-                return Err(Error::TimedOut);
+                return Err(give_up(Error::TimedOut));
             }
             let pause = if is_guess {
                 let pause = poll;

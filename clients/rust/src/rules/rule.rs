@@ -219,7 +219,6 @@ impl Rule {
     }
 
     /// The limit in force, unless an operator has overridden it.
-    #[cfg(feature = "tower")]
     pub(crate) fn own_limit(&self) -> u64 {
         self.spec.limit.unwrap_or(self.spec.rate.limit)
     }

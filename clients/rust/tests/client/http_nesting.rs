@@ -2,8 +2,8 @@
 
 use axum::Router;
 use axum::routing::get;
-use redis_rl::layer::{Key, Missing};
-use redis_rl::{Identity, RateLimitLayer};
+use redis_rl::layer::{Key, LayerBuilder, Missing};
+use redis_rl::{Identity, Limiter, RateLimitLayer};
 
 use crate::support::server::Server;
 use crate::support::web::{Site, any_route};
@@ -70,6 +70,55 @@ async fn a_rule_that_a_request_meets_twice_is_charged_once() {
         assert_eq!(site.statuses(["GET /"; 4]).await, [200, 200, 200, 429]);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_count_that_is_met_twice_has_the_lower_limit_and_the_higher_cost() {
+    on_each_store(async |limiter| {
+        for (stricter, allowed) in [("api=2/hour", 2), ("api=9/hour cost 3", 3)] {
+            let layer = |text| RateLimitLayer::builder(limiter.clone()).rule(text);
+            let inner = any_route().layer(layer(stricter).build().unwrap());
+            let nested = Site::serve(inner.layer(layer("api=9/hour").build().unwrap()));
+            for site in [nested, Site::behind(layer("api=9/hour").rule(stricter))] {
+                let statuses = site.statuses(["GET /"; 5]).await;
+                assert_eq!(
+                    statuses.iter().filter(|it| **it == 200).count(),
+                    allowed,
+                    "{stricter}"
+                );
+                limiter.reset_all(Identity::ip("127.0.0.1")).await.unwrap();
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_inner_layer_finds_the_client_as_the_outer_one_does() {
+    let limiter = Limiter::open("memory://").unwrap();
+    let layer = || RateLimitLayer::builder(limiter.clone()).rule("1/hour");
+    let outer = layer()
+        .address_header("X-Real-IP")
+        .exempt(["/"])
+        .build()
+        .unwrap();
+    let behind = |inner: LayerBuilder| {
+        Site::serve(
+            any_route()
+                .layer(inner.build().unwrap())
+                .layer(outer.clone()),
+        )
+    };
+    let callers = ["192.0.2.1", "192.0.2.2", "192.0.2.1"];
+    assert_eq!(
+        behind(layer()).statuses_with("x-real-ip", callers).await,
+        [200, 200, 429]
+    );
+    let with_its_own = behind(layer().trusted_hops(1));
+    assert_eq!(
+        with_its_own.statuses_with("x-real-ip", callers).await,
+        [200, 429, 429]
+    );
 }
 
 #[tokio::test]

@@ -113,7 +113,7 @@ async fn a_turn_beyond_a_minute_is_booked_only_when_it_is_near() {
     );
     assert_eq!(start.elapsed().as_secs(), 3600);
     let answers: Vec<_> = std::iter::from_fn(|| questions.try_recv().ok()).collect();
-    assert_eq!(answers, [true, false, true]);
+    assert_eq!(answers, [true, true], "a wait is reported once");
 }
 
 #[tokio::test]
