@@ -4,7 +4,7 @@ RL_SERVER ?= redis-server
 export RL_SERVER
 
 NEED := scripts/need.sh
-MODULE := --package rl --package rl-core
+MODULE := --package rl --package rl-core --package rl-harness
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release/librl.$(if $(filter Darwin,$(shell uname)),dylib,so)
 
 .PHONY: build help run demo test test-module test-python test-python-versions test-rust lint clean server

@@ -1,7 +1,7 @@
 //! Black-box tests of `librl.so` in real servers, one file per concern.
 //!
 //! `RL_SERVER` names the server's program, and `RL_MODULE` the library that `make` has built.
-//! `RL_SETUP=production` sets the servers up as `support/production.rs` describes.
+//! `RL_SETUP=production` sets the servers up as `tests/harness/src/production.rs` describes.
 
 mod support;
 

@@ -10,6 +10,5 @@ mod real_logs;
 mod replay;
 mod servers;
 mod services;
-#[path = "../support/mod.rs"]
 mod support;
 mod top;

@@ -2,7 +2,6 @@
 //!
 //! The ignored tests need Traefik, promtool or the Python client. `make test-gateway` runs them.
 
-#[path = "../support/mod.rs"]
 mod support;
 
 mod checks;

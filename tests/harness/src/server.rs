@@ -10,13 +10,10 @@ use std::{env, thread};
 
 use tempfile::TempDir;
 
-use super::{Client, production};
+use super::{Client, in_repository, production};
 
 pub fn module_path() -> String {
-    // The tests in cli/ use this file too.
-    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
-    let root = folders.find(|folder| folder.join("Cargo.lock").exists());
-    let built = format!("{}/librl.so", root.unwrap().display());
+    let built = in_repository("librl.so").display().to_string();
     let path = env::var("RL_MODULE").unwrap_or(built);
     assert!(Path::new(&path).exists(), "{path} is missing: run `make`");
     path

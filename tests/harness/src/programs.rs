@@ -1,22 +1,14 @@
-//! What the tests of the command and of the gateway share.
-
-// Each test program uses a part of this.
-#![allow(dead_code, unused_imports)]
-
-mod cluster;
-#[path = "../../../tests/module/support/mod.rs"]
-mod servers;
+//! Helps to run the programs that work with a server: the command, services and proxies.
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-pub use cluster::{Clients, Cluster};
-pub use servers::{Client, Server, eventually, module_path};
+use super::Server;
 
-/// The real program, without the settings of whoever runs the tests.
-pub fn rl() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rl"));
+/// The program, without the settings of whoever runs the tests.
+pub fn without_settings(program: &str) -> Command {
+    let mut command = Command::new(program);
     command.env_remove("RL_URL").env_remove("RL_PREFIX");
     command
 }
@@ -26,7 +18,9 @@ pub fn url(server: &Server) -> String {
 }
 
 pub fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 /// A loopback port for a program that can't be given port 0. It is below those that the system

@@ -1,0 +1,14 @@
+//! Real servers and connections, for the tests of the module and of the command.
+//!
+//! `RL_SERVER` names the server's program, and `RL_MODULE` the library that `make` has built.
+
+mod client;
+mod cluster;
+pub mod production;
+mod programs;
+mod server;
+
+pub use client::{Client, Decision, Entry, Fields, Usage};
+pub use cluster::{Clients, Cluster};
+pub use programs::{Process, free_port, in_repository, url, without_settings};
+pub use server::{Server, eventually, module_path};
