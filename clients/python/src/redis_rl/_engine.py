@@ -93,35 +93,48 @@ class Engine:
     async def force(self, hit: Hit) -> Decision:
         return await self.stores.here().runtime.finish(self.judge(hit, FORCE))
 
-    async def judge(self, hit: Hit, mode: Mode, on_error: str | None = None) -> Decision:
+    def judge(
+        self, hit: Hit, mode: Mode, on_error: str | None = None
+    ) -> Coroutine[Any, Any, Decision]:
+        if hit.has_one_key:
+            return self._judge_call(hit, hit.calls[0], mode, on_error)
+        return self._judge_in_turn(hit, mode, on_error)
+
+    async def _judge_call(
+        self, hit: Hit, call: Call, mode: Mode, on_error: str | None, expires: float | None = None
+    ) -> Decision:
+        store = self.stores.here()
+        reply = await store.send(
+            call.judge(mode), expires or store.runtime.now() + store.runtime.deadline
+        )
+        if isinstance(reply, Failure):
+            receipts: list[Receipt] = []
+            verdicts = self.without_redis(call.charges, mode, receipts, on_error)
+            return Decision(_in_order(verdicts, hit), receipts, hit)
+        receipt, rows = call.read(reply)
+        verdicts = [*map(Verdict, call.charges, rows, _FROM_THE_STORE)]
+        return Decision(verdicts, None if receipt is None else [(call, receipt, False)], hit)
+
+    async def _judge_in_turn(self, hit: Hit, mode: Mode, on_error: str | None) -> Decision:
         """Sends the calls in order. A denial stops them, and the earlier ones are refunded."""
         if not hit.calls:
             verdict = Verdict(hit.charges[0], (1, MAX_COUNT, 0, 0, MAX_COUNT), "unlimited")
             return Decision([verdict], hit=hit)
-        store = self.stores.here()
-        runtime = store.runtime
+        runtime = self.stores.here().runtime
         expires = runtime.now() + runtime.deadline
         verdicts: list[Verdict] = []
         receipts: list[Receipt] = []
         for call in hit.calls:
-            reply = await store.send(call.judge(mode), expires)
-            if isinstance(reply, Failure):
-                verdicts += self.without_redis(call.charges, mode, receipts, on_error)
-            else:
-                receipt, rows = call.read(reply)
-                verdicts += map(Verdict, call.charges, rows, _FROM_THE_STORE)
-                if receipt is not None:
-                    receipts.append((call, receipt, False))
-            if len(hit.calls) > 1:
-                if mode not in (PEEK, FORCE) and not all_allowed(verdicts):
+            part = await self._judge_call(hit, call, mode, on_error, expires)
+            verdicts += part.verdicts
+            receipts += part._unsettled
+            if not part.allowed and mode not in (PEEK, FORCE):
+                if receipts:
                     await self.refund(Decision(verdicts, receipts, hit))
-                    receipts = []
-                    break
-                # A silent node may have spent the deadline; the healthy ones still get their say.
-                expires = max(expires, runtime.now() + runtime.deadline / 5)
-        if not hit.has_one_key or isinstance(reply, Failure):
-            verdicts.sort(key=lambda verdict: hit.charges.index(verdict.charge))
-        return Decision(verdicts, receipts, hit)
+                return Decision(_in_order(verdicts, hit), hit=hit)
+            # A silent node may have spent the deadline; the healthy ones still get their say.
+            expires = max(expires, runtime.now() + runtime.deadline / 5)
+        return Decision(_in_order(verdicts, hit), receipts, hit)
 
     def without_redis(
         self,
@@ -280,6 +293,10 @@ def _direct_charges(
 def _template(rules: tuple[Rule, ...], cost: int | None) -> Hit:
     charges = _direct_charges([(b"", rule) for rule in rules], {"cost": cost})
     return Hit(charges, [Call(charges)], rules)
+
+
+def _in_order(verdicts: list[Verdict], hit: Hit) -> list[Verdict]:
+    return sorted(verdicts, key=lambda verdict: hit.charges.index(verdict.charge))
 
 
 def _policy(rules: Sequence[Rule], route: str | None) -> bytes:

@@ -1,7 +1,8 @@
 """Rate limiting for any ASGI application."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ._decision import Decision
@@ -20,7 +21,53 @@ if TYPE_CHECKING:
 __all__ = ["RateLimitMiddleware", "Request", "install"]
 
 
-class RateLimitMiddleware:
+class _Layer:
+    """Applies its guard, if it has one. The outermost of these layers watches the response."""
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self._guard: Guard | None = None
+        self._error: Exception | None = None
+
+    def check_settings(self) -> None:
+        if self._error is not None:
+            raise self._error.with_traceback(None)
+
+    def _checked_at_start_up(self) -> Iterable[Any]:
+        return _layers(self.app, set())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] not in ("http", "websocket"):
+            if scope["type"] == "lifespan":
+                await _check_start_up(self._checked_at_start_up(), receive, send)
+            return await self.app(scope, receive, send)
+        app, guard, state = self.app, self._guard, state_of(scope)
+        is_outermost, state.is_watched = not state.is_watched, True
+        decision: Decision | None
+        if guard is None:
+            self.check_settings()
+        else:
+            if (hit := guard.ready_hit(Request(scope), state)) is not None:
+                guard.add(state, decision := await guard.engine.hit(hit))
+            else:
+                decision = await guard.decide(Request(scope), state)
+            scope.setdefault("state", {})["rate_limit"] = decision
+            if decision is not None and not decision.allowed:
+                app = partial(_refuse, guard, decision)
+        if not is_outermost:
+            return await app(scope, receive, send)
+        watcher = Watcher(state, receive, send)
+        try:
+            return await app(scope, watcher.receive, watcher.send)
+        except Exception:
+            await state.responded(500)
+            raise
+        finally:
+            if state.needs_end:
+                await state.end()
+
+
+class RateLimitMiddleware(_Layer):
     """Limits every HTTP request and WebSocket handshake.
 
     A handler finds the decision in `request.state.rate_limit`.
@@ -29,8 +76,7 @@ class RateLimitMiddleware:
     def __init__(
         self, app: App, *, limiter: AsyncLimiter, rules: Rules, **options: "Unpack[GuardOptions]"
     ) -> None:
-        self.app = app
-        self._error: Exception | None = None
+        super().__init__(app)
         try:
             self._guard = Guard(limiter, AsyncLimiter, rules, options)
         except (TypeError, ValueError) as error:
@@ -40,42 +86,25 @@ class RateLimitMiddleware:
                 raise
             self._error = error
 
-    def check_settings(self) -> None:
-        if self._error is not None:
-            raise self._error.with_traceback(None)
+    def _checked_at_start_up(self) -> Iterable[Any]:
+        return [self]
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] not in ("http", "websocket"):
-            if scope["type"] == "lifespan":
-                await _check_start_up([self], receive, send)
-            return await self.app(scope, receive, send)
-        if self._error is not None:
-            self.check_settings()
-        state = state_of(scope)
-        is_outermost, state.is_watched = not state.is_watched, True
-        decision = await self._guard.decide(Request(scope), state)
-        scope.setdefault("state", {})["rate_limit"] = decision
-        app = self.app if decision is None or decision.allowed else self._refusal(decision)
-        if is_outermost:
-            return await Watcher(state, receive, send).run(app, scope)
-        return await app(scope, receive, send)
 
-    def _refusal(self, decision: Decision) -> App:
-        async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
-            response = "http.response"
-            if scope["type"] == "websocket":
-                response = "websocket.http.response"
-                await receive()
-                if response not in (scope.get("extensions") or ()):
-                    await send({"type": "websocket.close", "code": 1013})
-                    return
-            status, body, headers = await self._guard.refuse(decision)
-            fields = {**headers, "content-length": str(len(body))}.items()
-            raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]
-            await send({"type": f"{response}.start", "status": status, "headers": raw})
-            await send({"type": f"{response}.body", "body": body})
-
-        return refuse
+async def _refuse(
+    guard: Guard, decision: Decision, scope: Scope, receive: Receive, send: Send
+) -> None:
+    response = "http.response"
+    if scope["type"] == "websocket":
+        response = "websocket.http.response"
+        await receive()
+        if response not in (scope.get("extensions") or ()):
+            await send({"type": "websocket.close", "code": 1013})
+            return
+    status, body, headers = await guard.refuse(decision)
+    fields = {**headers, "content-length": str(len(body))}.items()
+    raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]
+    await send({"type": f"{response}.start", "status": status, "headers": raw})
+    await send({"type": f"{response}.body", "body": body})
 
 
 def install(app: Any) -> None:
@@ -86,19 +115,7 @@ def install(app: Any) -> None:
     if app.middleware_stack is not None:
         raise RuntimeError("install(app) must be called before the application starts")
     build = app.build_middleware_stack
-    app.build_middleware_stack = lambda: _Outermost(build())
-
-
-class _Outermost:
-    def __init__(self, app: App) -> None:
-        self.app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await _check_start_up(_layers(self.app, set()), receive, send)
-        elif not (state := state_of(scope)).is_watched:
-            return await Watcher(state, receive, send).run(self.app, scope)
-        return await self.app(scope, receive, send)
+    app.build_middleware_stack = lambda: _Layer(build())
 
 
 def _layers(app: Any, seen: set[int]) -> Iterator[Any]:
@@ -116,7 +133,7 @@ def _layers(app: Any, seen: set[int]) -> Iterator[Any]:
         yield from _layers(inner, seen)
 
 
-async def _check_start_up(layers: Any, receive: Receive, send: Send) -> None:
+async def _check_start_up(layers: Iterable[Any], receive: Receive, send: Send) -> None:
     try:
         running_loop()
         for layer in layers:

@@ -28,27 +28,15 @@ class Watcher:
     __slots__ = ("_receive", "_send", "_state")
 
     def __init__(self, state: RequestState, receive: Receive, send: Send) -> None:
-        state.is_watched = True
         self._state, self._receive, self._send = state, receive, send
 
-    async def run(self, app: App, scope: Scope) -> None:
-        state = self._state
-        try:
-            await app(scope, self._watched_receive, self._watched_send)
-        except Exception:
-            await state.responded(500)
-            raise
-        finally:
-            if state.needs_end:
-                await state.end()
-
-    async def _watched_receive(self) -> Message:
+    async def receive(self) -> Message:
         message = await self._receive()
         if self._state.holds_slots and message["type"].endswith(".disconnect"):
             await self._state.end()
         return message
 
-    def _watched_send(self, message: Message) -> Awaitable[None]:
+    def send(self, message: Message) -> Awaitable[None]:
         state = self._state
         if message["type"] in _STARTS:
             if state.shown:

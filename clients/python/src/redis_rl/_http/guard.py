@@ -23,7 +23,6 @@ from .state import RequestState
 logger = logging.getLogger("redis_rl")
 
 ADDRESS_OPTIONS = ("trusted_proxies", "trusted_hops", "ipv6_prefix", "address_header")
-_NOTHING: Mapping[str, Any] = {}
 _VALUES = ("cost", "limit", "period_end")
 
 
@@ -137,6 +136,7 @@ class Guard:
         self._is_plain = len(set(self._sources)) == 1 and not (
             self._callbacks or any(rule.callbacks for rule in self.rules)
         )
+        self._is_by_address = self._is_plain and self._sources[0] is BY_IP and not self._skip
         self._template = lru_cache(maxsize=1024)(self._make_template)
         self._plain_hit = lru_cache(maxsize=4096)(self._make_plain_hit)
 
@@ -159,6 +159,31 @@ class Guard:
     def covers(self, method: str, path: str) -> bool:
         return path not in self._exempt and (self._methods is None or method in self._methods)
 
+    def _applies(self, request: BaseRequest, state: RequestState, route: str | None) -> bool:
+        """`skip` aside. It also gives the request its client."""
+        if not self._inherits_client or (client := state.client) is None:
+            client = request.find_client(self._resolver)
+            if route is None:
+                state.client = client
+        request.client = client
+        method = request.method
+        return not (
+            (self._is_selective and not self.covers(method, request.path_in_application))
+            or (self._allowed_networks is not None and client.ip in self._allowed_networks)
+            or (method == "OPTIONS" and request.is_preflight)
+        )
+
+    def ready_hit(self, request: BaseRequest, state: RequestState) -> Hit | None:
+        """A middleware's short cut, if the address is all that counts. Send the hit, then `add`."""
+        if self._is_by_address and not state.outcomes and self._applies(request, state, None):
+            return self._plain_hit(request.client.identity, self._group)
+        return None
+
+    def add(self, state: RequestState, decision: Decision) -> None:
+        if self._is_ietf:
+            state.is_ietf = True
+        state.add((self.engine, decision, self.refund_if), self._shows_headers)
+
     async def decide(
         self,
         request: BaseRequest,
@@ -167,48 +192,33 @@ class Guard:
         given: Mapping[str, Any] | None = None,
     ) -> Decision | None:
         """`None` when no rule applies. `given` has what FastAPI's dependencies have found."""
-        if not self._inherits_client or (client := state.client) is None:
-            client = request.find_client(self._resolver)
-            if route is None:
-                state.client = client
-        request.client = client
-        method = request.method
-        if (
-            (self._is_selective and not self.covers(method, request.path_in_application))
-            or (self._allowed_networks is not None and client.ip in self._allowed_networks)
-            or (method == "OPTIONS" and request.is_preflight)
-            or (self._skip is not None and await _result(self._skip(request)))
+        if not self._applies(request, state, route) or (
+            self._skip and await _result(self._skip(request))
         ):
             return None
-        route = self._group or route
-        state.is_ietf |= self._is_ietf
+        route, given = self._group or route, given or {}
         identities: dict[KeySource, Identity | None] = {}
-        hit, given = None, given or _NOTHING
-        if self._is_plain and not (given and given.keys() & _VALUES):
-            if (source := self._sources[0]) is BY_IP:
-                identity: Identity | None = client.identity
-            else:
-                identity = identities[source] = await self._identity(source, request, state, given)
+        hit = None
+        if self._is_plain and not given.keys() & _VALUES:
+            source = self._sources[0]
+            identity = identities[source] = await self._identity(source, request, state, given)
             hit = None if identity is None else self._plain_hit(identity, route)
-        if hit is None or state.outcomes:
-            found = (
-                hit.charges
-                if hit
-                else await self._charges(request, state, route, given, identities)
+        found = (
+            hit.charges if hit else await self._charges(request, state, route, given, identities)
+        )
+        if isinstance(found, Decision):
+            self.engine.report(decision := found)
+        elif hit and not state.outcomes:
+            decision = await self.engine.hit(hit)
+        elif charges := self._not_yet_charged(found, state):
+            decision = await self.engine.hit(
+                hit if hit and charges == found else self.engine.hit_of(charges, self.rules)
             )
-            if isinstance(found, Decision):
-                self.engine.report(found)
-                await state.refund()
-                state.add((self.engine, found, None), self._shows_headers)
-                return found
-            if not (charges := self._not_yet_charged(found, state)):
-                return self._earlier_charges(state)[found[0].counter][1] if found else None
-            if hit is None or charges != found:
-                hit = self.engine.hit_of(charges, self.rules)
-        decision = await self.engine.hit(hit)
-        if state.outcomes and not decision.allowed:
+        else:
+            return self._earlier_charges(state)[found[0].counter][1] if found else None
+        if not decision.allowed:
             await state.refund()
-        state.add((self.engine, decision, self.refund_if), self._shows_headers)
+        self.add(state, decision)
         return decision
 
     async def refuse(self, decision: Decision) -> tuple[int, bytes, dict[str, str]]:
@@ -258,6 +268,8 @@ class Guard:
     async def _identity(
         self, source: KeySource, request: BaseRequest, state: RequestState, given: Mapping[str, Any]
     ) -> Identity | None:
+        if source is BY_IP:
+            return request.client.identity
         if source is BY_USER and "user" in given:
             value = given["user"]
         elif source is FROM_DEPENDENCY:
