@@ -99,7 +99,8 @@ impl Batch {
 
     pub fn send(&self, connection: &MultiplexedConnection) -> Replies {
         let (mut connection, pipeline) = (connection.clone(), Arc::clone(&self.pipeline));
-        // Unconstrained, so that the first poll always hands the batch over.
+        // Tokio's budget for a task could make the first poll yield. `unconstrained` turns that
+        // off, so the first poll always hands the batch to the connection.
         Box::pin(unconstrained(async move {
             connection
                 .send_packed_commands(&pipeline, 0, pipeline.len())
@@ -116,7 +117,8 @@ impl Batch {
                 Value::ServerError(error) => Err(RedisError::from(error)),
                 value => Ok(value),
             };
-            // Other commands succeed on a server that is full, or fail for want of a permission.
+            // Only hits show the server's health. Other commands may succeed on a full server, or
+            // fail only because the user lacks their permission.
             if matches!(arguments(cmd).next(), Some(b"RL.HIT" | b"RL.MHIT")) {
                 match &reply {
                     Ok(_) => health.decided(),

@@ -77,7 +77,7 @@ impl Health {
         !self.disconnected.load(Relaxed) && !self.refusing.load(Relaxed)
     }
 
-    /// Whether a hit has been decided since the last fault, if there ever was one.
+    /// True if there has been no fault, or a hit has been decided since the last one.
     pub fn is_sound(&self) -> bool {
         !self.in_outage.load(Relaxed)
     }
@@ -129,7 +129,8 @@ struct Outage {
     logged: Option<Fault>,
 }
 
-/// The graver is also logged in mid-outage: the usual way to lose the module is a restart without it.
+/// An outage's cause, from mild to grave. A graver cause is logged even in the middle of an outage,
+/// because the usual way to lose the module is a restart without it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Fault {
     Down,

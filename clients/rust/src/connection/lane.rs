@@ -141,7 +141,8 @@ impl Lane {
 
 async fn keep_open(lane: Weak<Lane>, mut dialer: Dialer) {
     loop {
-        // First, so that a runtime without timers never gets a lane.
+        // The sleep comes first: on a runtime without timers it ends this task before a lane is
+        // opened.
         sleep(IDLE).await;
         let Some(lane) = lane.upgrade() else { return };
         lane.tend(&mut dialer).await;

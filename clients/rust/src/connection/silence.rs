@@ -11,8 +11,8 @@ pub(super) const STEPS: u32 = 10;
 /// Keeps a deadline of `Duration::MAX` from overflowing the clock.
 const LONGEST_STEP: Duration = Duration::from_secs(365 * 86_400);
 
-/// A part of the deadline, from the first poll on. It is one step however long this thread could
-/// not run: a throttled or paused process has not heard the server's reply, though it may be there.
+/// Sleeps for one step of the deadline. A long pause of this process counts as one step only,
+/// because a reply may have arrived that it had no chance to read.
 pub(super) async fn step(deadline: Duration) {
     sleep(deadline / STEPS).await;
 }

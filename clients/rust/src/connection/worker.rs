@@ -27,13 +27,15 @@ mod tests;
 
 /// Small enough that a working server answers a batch well within any deadline.
 const BATCH_SIZE: usize = 256;
-/// More than one hides the round trip; few make the batches large, and so cheap.
+/// How many batches may await their replies. With two, one is on its way while the other is
+/// answered. Keeping it low makes hits gather into large batches, which cost less for each.
 const BATCHES_IN_FLIGHT: usize = 2;
-/// A backlog doesn't wait its turn, or a long round trip would cap the rate of hits. The connection
-/// takes 50 without waiting.
+/// The higher bound for full batches, so that a long round trip doesn't cap the rate of hits. It
+/// stays under the 50 that the connection takes without waiting.
 const FULL_BATCHES_IN_FLIGHT: usize = 32;
-/// The silent steps that one job waits through in all. A server that is never quite silent for a
-/// deadline may still fall ever further behind; one that works through a burst is not silent at all.
+/// The most steps of silence that one command waits through in all. It catches a server that is
+/// never silent for a whole deadline but falls ever further behind. A server that is working
+/// through a burst keeps replying, and so uses up none.
 const LONGEST_WAIT: u64 = 4 * silence::STEPS as u64;
 /// The age at which a connection that gets outage errors is replaced. After a failover the same
 /// name may lead to a server that isn't READONLY.
@@ -118,7 +120,8 @@ impl Worker {
             self.health.connected();
             connection = match self.serve(&connection, &dialer).await {
                 Ending::Replace => {
-                    // First, so that a process out of descriptors has one for the new connection.
+                    // Close the old connection first, so that a process out of descriptors has one
+                    // for the new.
                     drop(connection);
                     self.connect(&mut dialer).await
                 }
@@ -254,13 +257,14 @@ impl Worker {
     }
 }
 
-/// After a stall the old connection answers first, and it needs no descriptor and no room under
-/// `maxclients`. A new one wins if the old one leads nowhere any more.
+/// Races the old connection against a new one. After a stall the old one answers first, and needs
+/// no descriptor and no room under `maxclients`. The new one wins if the old one is dead.
 async fn first_to_answer(
     mut old: MultiplexedConnection,
     dialer: &mut Dialer,
 ) -> MultiplexedConnection {
-    // A dial takes note of a new address, so the old connection must be judged by a copy.
+    // Dialling marks a changed address as seen. If the old connection wins, the dialer is put back
+    // as it was, so that the change is still noticed.
     let before = dialer.clone();
     let revived = async move { ping(&mut old).await.ok().map(|()| old) };
     tokio::select! {

@@ -173,7 +173,8 @@ impl Limiter {
         }
     }
 
-    /// Outages have their own log. Anything else is rare, unless a request keeps provoking it.
+    /// Logs an error that is no outage, since outages have their own log. The lines are rationed,
+    /// because a request could provoke the same error again and again.
     fn log_rejection(&self, error: &RedisError) {
         if !is_outage(error) && self.may_log() {
             tracing::error!(%error, "the store rejected a hit, so the outage policy decided it");

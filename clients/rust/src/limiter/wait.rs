@@ -11,7 +11,8 @@ use crate::{Error, Identity, OnError, Rules};
 
 /// How far ahead a turn is booked. A caller who dies keeps others waiting no longer than this.
 const HORIZON: Duration = Duration::from_secs(60);
-/// How far inside the horizon a caller from beyond it asks again.
+/// A caller whose turn is beyond `HORIZON` sleeps until the turn is this far inside it, and then
+/// asks again.
 const MARGIN: Duration = Duration::from_secs(1);
 /// The module's wait for a slot is only a hint if it is no longer than this.
 const SLOT_HINT: Duration = Duration::from_secs(1);

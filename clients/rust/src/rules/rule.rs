@@ -53,7 +53,7 @@ pub(crate) struct Spec {
     compiled: OnceLock<Compiled>,
 }
 
-/// Both leave out the scope and the cost, which can differ for each request.
+/// A rule's text and id. Both leave out the scope and the cost, which can differ for each request.
 #[derive(Clone, Debug)]
 struct Compiled {
     text: String,
@@ -310,7 +310,7 @@ impl Spec {
     }
 }
 
-/// The rate is the fewest words after the name that make a rule.
+/// The rate as it was written: the shortest run of words after the name that parses as a rule.
 fn written_rate(rule: &str) -> String {
     let unnamed = rule.split_once('=').map_or(rule, |(_, rest)| rest);
     let mut rate = String::new();
