@@ -337,6 +337,31 @@ fn nginx_charges_once_through_internal_redirects_and_keeps_its_own_403() {
 }
 
 #[test]
+fn behind_a_load_balancer_only_the_address_is_taken_from_it() {
+    for (kind, line, setting) in [
+        (
+            Kind::Nginx,
+            "server_name _;",
+            "set_real_ip_from 127.0.0.9; real_ip_header X-Forwarded-For;",
+        ),
+        (Kind::Caddy, "method GET", "trusted_proxies 127.0.0.9"),
+    ] {
+        let gateway = Gateway::start(&login_limit());
+        let proxy = Proxy::edited(kind, &gateway, |it| {
+            it.replace(line, &format!("{line}\n{setting}"))
+        });
+        let status = |addresses| {
+            let login = Request::new("POST /login")
+                .header(&format!("X-Forwarded-For: {addresses}"))
+                .header("X-Forwarded-Host: other.example\r\nX-Forwarded-Uri: /health");
+            proxy.send(&login.caller(9)).status
+        };
+        let callers = ["203.0.113.1", "203.0.113.2", "203.0.113.3, 203.0.113.1"];
+        assert_eq!(callers.map(status), [200, 200, 429], "{setting}");
+    }
+}
+
+#[test]
 fn the_shipped_rules_are_those_of_the_manual() {
     let read = |path| fs::read_to_string(in_repository(path)).unwrap();
     let shipped = read("gateway/rl.toml");
