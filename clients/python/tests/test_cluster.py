@@ -207,10 +207,19 @@ def test_first_hit_among_busy_threads_is_no_outage(cluster):
         sys.setswitchinterval(interval)
 
 
-def test_plain_client_on_a_cluster_node_says_so(make_limiter, cluster, caplog):
+@pytest.mark.parametrize("first", ["hit", "several", "usage"])
+def test_url_of_one_node_finds_the_cluster(make_limiter, cluster, caplog, first):
     limiter = make_limiter(cluster.nodes[0].url)
-    assert limiter.hit(cluster.identity_on(cluster.nodes[1]), "2/hour").degraded
-    assert "RedisCluster" in caplog.text
+    names = [cluster.identity_on(node) for node in cluster.nodes]
+    if first == "hit":
+        assert not limiter.hit(names[1], "9/day").degraded
+    elif first == "usage":
+        assert limiter.usage(names[1]).rules == []
+    decisions = [limiter.hit(dict.fromkeys(names, "2/hour")) for _ in range(3)]
+    assert [(d.allowed, d.degraded) for d in decisions] == [(True, False)] * 2 + [(False, False)]
+    assert limiter.refund(decisions[0])
+    assert [limiter.peek(name, "2/hour").remaining for name in names] == [1, 1, 1]
+    assert not caplog.records
 
 
 async def test_denial_in_a_later_slot_refunds_the_earlier_and_spares_the_rest(cluster):

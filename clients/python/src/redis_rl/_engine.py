@@ -30,7 +30,7 @@ from ._rules.rule import OnError, Rule, Rules, as_rules, varied
 from ._settings import MAX_COUNT, Count, Seconds
 from ._stores.memory import Memory
 from ._stores.opened import Opened
-from ._stores.store import Command, Failure
+from ._stores.store import Cause, Command, Failure
 
 logger = logging.getLogger("redis_rl")
 
@@ -108,6 +108,11 @@ class Engine:
             call.judge(mode), expires or store.runtime.now() + store.runtime.deadline
         )
         if isinstance(reply, Failure):
+            if reply.cause is Cause.IN_CLUSTER:
+                self.stores.is_cluster = True
+                slots = by_slot(call.charges, self.stores.slot_of)
+                calls = [call] if call.has_one_key else [type(call)(group) for group in slots]
+                return await self.judge(Hit(call.charges, calls, hit.rules), mode, on_error)
             receipts: list[Receipt] = []
             verdicts = self.without_redis(call.charges, mode, receipts, on_error)
             return Decision(_in_order(verdicts, hit), receipts, hit)
@@ -226,7 +231,11 @@ class Engine:
         if is_local:
             return self._local.execute(command.words)
         store = self.stores.here()
-        return await store.send(command, store.runtime.now() + store.runtime.deadline)
+        reply = await store.send(command, store.runtime.now() + store.runtime.deadline)
+        if isinstance(reply, Failure) and reply.cause is Cause.IN_CLUSTER:
+            self.stores.is_cluster = True
+            return await self._send(command)
+        return reply
 
     async def execute(self, *words: bytes) -> Any:
         """A command to which no outage policy applies."""

@@ -30,11 +30,12 @@ class Opened(ABC):
     def __init__(self, target: Layout | Memory, deadline: float) -> None:
         self.target = target
         self.location = target if isinstance(target, Memory) else location_of(target)
+        self.is_cluster = isinstance(target, ClusterLayout)
         self._deadline = deadline
 
     def slot_of(self, key: bytes) -> int:
         """Keys with the same slot can be in one command."""
-        return key_slot(key) if isinstance(self.target, ClusterLayout) else 0
+        return key_slot(key) if self.is_cluster else 0
 
     def _open(self, runtime: NetworkRuntime) -> Store:
         if isinstance(self.target, Memory):

@@ -30,6 +30,8 @@ class Cause(Enum):
     """The command was not sent, because the server is out of reach."""
     REJECTED = auto()
     """The server answered this command with an error."""
+    IN_CLUSTER = auto()
+    """The server turned out to be a cluster's node. From now on the store routes by slot."""
     SILENT = auto()
     """The deadline passed."""
     LOST = auto()

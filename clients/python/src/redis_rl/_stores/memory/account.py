@@ -157,7 +157,7 @@ class Account:
     def _write_mark(self) -> None:
         """For a ban or an override, which a rule may have without any use."""
         if self.gauge.is_idle:
-            self.record.limit = self.terms.rate_limit
+            self.record.limit, self.record.use = self.terms.rate_limit, None
         self._write()
 
     def _write(self) -> None:

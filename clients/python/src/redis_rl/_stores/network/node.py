@@ -124,7 +124,7 @@ class Node:
         return failure
 
     def _on_redirect(self, redirect: Redirect) -> Failure | Redirect:
-        message = "the server is a cluster node, so give the limiter a RedisCluster client"
+        message = "the server is a cluster's node, so connect to it by host and port"
         self.log.rejected(message)
         return Failure(Cause.REJECTED, message)
 
@@ -172,6 +172,22 @@ class Node:
         # An error reply counts: an ACL may forbid PING.
         replies = await self._link.exchange(_PING, self._runtime.now() + within)
         return not isinstance(replies, Failure)
+
+
+class LoneNode(Node):
+    """The server of a URL, which may yet turn out to be part of a cluster."""
+
+    def __init__(
+        self, runtime: NetworkRuntime, endpoint: Endpoint, in_cluster: Callable[[], None]
+    ) -> None:
+        super().__init__(runtime, endpoint)
+        self._in_cluster = in_cluster
+
+    def _on_error(self, link: Link, error: Exception) -> Failure | Redirect:
+        if "host" in self.endpoint.settings and (_redirect(error) or "same slot" in str(error)):
+            self._in_cluster()
+            return failure_of(Cause.IN_CLUSTER, error)
+        return super()._on_error(link, error)
 
 
 class ClusterNode(Node):

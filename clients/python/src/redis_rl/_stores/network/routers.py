@@ -11,7 +11,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from ..store import Cause, Command, Failure, Job, Store
 from .endpoint import Address, ClusterLayout, Endpoint, Layout, SentinelLayout
 from .link import NetworkRuntime
-from .node import ClusterNode, Node, Redirect
+from .node import ClusterNode, LoneNode, Node, Redirect
 
 _ASKING = Command(b"ASKING").wire
 _CLUSTER_SLOTS = Command(b"CLUSTER", b"SLOTS")
@@ -29,15 +29,29 @@ def open_store(layout: Layout, runtime: NetworkRuntime) -> Store:
 
 
 class _Single(Store):
+    runtime: NetworkRuntime
+
     def __init__(self, endpoint: Endpoint, runtime: NetworkRuntime) -> None:
         super().__init__(runtime)
-        self._node = Node(runtime, endpoint)
+        self._node = LoneNode(runtime, endpoint, self._join_cluster)
+        self._cluster: list[_Cluster] = []
 
     def send(self, command: Command, expires: float) -> Awaitable[Any]:
+        if self._cluster:
+            return self._cluster[0].send(command, expires)
         return self._node.exchange(command.wire, expires)
+
+    def _join_cluster(self) -> None:
+        # If two threads get here at once, the second one's cluster is never used.
+        if not self._cluster:
+            endpoint = self._node.endpoint
+            seed = endpoint.settings["host"], int(endpoint.settings.get("port", 6379))
+            self._cluster.append(_Cluster(ClusterLayout(endpoint, [seed], None), self.runtime))
 
     def close(self) -> None:
         self._node.close()
+        for cluster in self._cluster:
+            cluster.close()
 
 
 class _Discovering(Store):
