@@ -78,7 +78,7 @@ pub fn progress(template: &str, length: Option<u64>) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// Only nothing looks empty, and only the whole looks full.
+/// A bar for `part` of `whole`. It is empty only at 0, and full only from `whole` on.
 pub fn bar(part: u64, whole: u64) -> String {
     const WIDTH: u128 = 20;
     let filled = match part {

@@ -51,7 +51,7 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
         if screen.is_term() && !output.json {
             screen.clear_screen()?;
         }
-        // A watch is there for the incident, so it outlasts a failover.
+        // `--watch` goes on after an error, so that it keeps running through a failover.
         match report {
             Ok(report) => output.print(&report)?,
             Err(error) => output::print_error(&error),

@@ -42,9 +42,9 @@ pub fn first_nonce() -> u32 {
 pub enum Event {
     Allowed,
     Denied,
-    /// Comes beside `Denied`.
+    /// A denial started a ban. It is counted in addition to `Denied`.
     Banned,
-    /// Comes beside either of the first two.
+    /// A shadow rule had no room. It is counted in addition to `Allowed` or `Denied`.
     ShadowDenied,
 }
 
@@ -98,7 +98,7 @@ pub struct Stored<'a> {
     pub ttl: Option<u64>,
 }
 
-/// What an ordinary hit writes in one place fits inline.
+/// The bytes of a write. An ordinary hit's are few enough to need no allocation.
 pub type Bytes = SmallVec<[u8; 32]>;
 
 /// New bytes for part of a value.

@@ -183,7 +183,7 @@ struct Session<'a, A> {
     nonce: &'a Cell<u32>,
     now: u64,
     keys: Vec<OpenKey>,
-    /// Whether the command guards its key.
+    /// Whether this is `RL.BAN` or `RL.OVERRIDE`, whose key is among the last to be evicted.
     guards: bool,
     /// The arrays of the reply that are not yet full, each with its length.
     arrays: Vec<(Vec<Reply>, usize)>,

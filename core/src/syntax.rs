@@ -232,7 +232,7 @@ impl Syntax {
     }
 }
 
-/// `a, b and c`.
+/// Joins words as in `a, b and c`.
 pub(crate) fn listed<'a>(words: impl Iterator<Item = &'a str>) -> String {
     match Vec::from_iter(words).split_last() {
         None => "no options".into(),

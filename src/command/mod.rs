@@ -14,7 +14,8 @@ use rl_core::{Error, Result, command};
 use crate::server::{Call, Handler, KeyAccess};
 use session::Session;
 
-/// The server hands a command no data of its own, so each needs a type, and thus a function, of its own.
+/// Defines one command's handler. The server passes a handler nothing that says which command it
+/// serves, so each command needs its own type, which gives it its own C function.
 macro_rules! handler {
     ($name:ident, |$call:ident| $body:expr) => {
         pub struct $name;

@@ -93,7 +93,8 @@ impl<'a> Key<'a> {
         // SAFETY: the handle is valid. The first read may re-encode the value; after it the bytes
         // move only in methods that take `&mut self`.
         unsafe {
-            // This tells strings from every other type, also one that has no number in the API.
+            // This gives null for every type but a string, also for a type that the API has no
+            // number for.
             let bytes = api!(RedisModule_StringDMA)(self.handle, &mut len, READ);
             if bytes.is_null() {
                 Content::OtherType

@@ -29,7 +29,8 @@ pub fn server(info: &InfoDict) -> Check {
     }
 }
 
-/// It takes the text of `INFO`, where every module's line has the same field name.
+/// Checks the module's version. It reads `INFO` as text, because every module's line has the same
+/// field name and a map would keep only one.
 pub fn module(info: &str, has_policies: bool) -> Check {
     let version = info.lines().find_map(|line| {
         let fields = line.strip_prefix("module:name=rl,ver=")?;

@@ -47,7 +47,8 @@ pub async fn ban(arguments: Ban, store: &Store, output: Output) -> Result<()> {
 pub async fn unban(arguments: Unban, store: &Store, output: Output) -> Result<()> {
     let before = set(&arguments.caller, Duration::ZERO, store).await?;
     let report = Report::new(before, Duration::ZERO);
-    // Only a reset lifts a rule's own ban, and that forgets use, which nobody has asked for.
+    // Only a reset lifts a rule's own ban. That also forgets the rule's use, so it is suggested and
+    // not done.
     for row in &report.banned_rules {
         output::warn(format!(
             "{} bans this caller for another {}. To lift that and forget the rule's use:\n  \

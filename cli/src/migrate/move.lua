@@ -52,7 +52,8 @@ function read.quota(key)
   return period > now and peek('RL.QUOTA', key, 1) or 0
 end
 
--- A bucket drains at the limit, so here the burst is made as large as it may be.
+-- A bucket's limit is also the rate at which it drains, so a huge one can't be used to read it. A
+-- huge burst is used instead.
 function read.bucket(key, limit)
   local burst = math.min(math.floor(MAX_MS / window) * limit, MAX_COUNT)
   local reply = redis.call('RL.BUCKET', key, seconds(window), 'LIMIT', whole(limit),

@@ -69,7 +69,7 @@ impl Bucket {
         Ok(())
     }
 
-    /// Refuses a forced charge that the bucket would not work off in good time.
+    /// Refuses a forced charge that puts the bucket more than 366 days in debt.
     #[inline]
     pub fn check_debt(&self) -> Result<()> {
         match self.rate {

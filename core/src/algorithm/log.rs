@@ -10,10 +10,12 @@ use crate::decision::Wait;
 /// With this many live entries, further hits share one entry per 1/65,536 of the window.
 const EXACT_ENTRIES: usize = 1 << 16;
 
-/// The exact entries and a window's worth of shared ones. Only a changing window reaches it.
+/// Room for the exact entries and for a window's worth of shared ones. A list gets this long only
+/// if its callers change the window.
 const MAX_ENTRIES: usize = 2 * EXACT_ENTRIES + 2;
 
-/// It takes one change: `list` stays the list as it was stored.
+/// A list as it is at one instant. Charge or refund it at most once: `list` goes on showing what
+/// was stored, so a second change would not see the first.
 pub struct Log<'a> {
     limit: u64,
     window: u64,
@@ -95,7 +97,8 @@ impl<'a> Log<'a> {
 
     /// Takes up to `cost` from the entry of the hit at `time`, if that still counts.
     pub fn refund_hit(&mut self, cost: u64, time: u64) -> Option<Change> {
-        // Once the hit's entry has been dropped, a close neighbour would pass for a shared one.
+        // A hit that is a window old gives nothing back. Its entry may have been dropped, and the
+        // next one could be mistaken for an entry that the hit shares.
         let age = (self.now.checked_sub(time)).filter(|&age| age < self.window)?;
         let index = self.list.count_older(self.now, age + 1);
         let is_there = self.live().contains(&index) && self.are_close(self.list.time(index), time);

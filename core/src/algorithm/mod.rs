@@ -25,7 +25,7 @@ pub trait Meter {
     fn used(&self) -> u64;
 }
 
-/// `used + cost`, if that is still a count.
+/// `used + cost`, or an error if that exceeds `MAX_COUNT`.
 #[inline]
 fn add_use(used: u64, cost: u64) -> Result<u64> {
     used.checked_add(cost)

@@ -59,7 +59,7 @@ impl Meter for Slide {
 
     #[inline]
     fn wait_until_idle(&self) -> Wait {
-        // After a hit the first test settles it, without a division.
+        // `current` is tested first: after a hit it is not 0, which spares the division in `used`.
         if self.current == 0 && self.used() == 0 {
             return Wait::NONE;
         }

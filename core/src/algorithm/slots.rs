@@ -26,7 +26,8 @@ pub enum Change {
     Table(Vec<u8>),
 }
 
-/// It takes one change: `table` stays as it was stored.
+/// The slots as they are at one instant. Change them at most once: `table` goes on showing what was
+/// stored.
 pub struct Slots<'a> {
     limit: u64,
     table: &'a [u8],

@@ -10,7 +10,8 @@ use crate::decision::{Decision, Wait};
 use crate::ledger::{Entry, Ledger, Use};
 use crate::policy::{Algorithm, Id, Rule};
 
-/// It takes one change: a charge, a settlement, a lease, a ban or an override.
+/// One rule's state for the length of a command. The command may change it once: by a charge, a
+/// settlement, a lease, a ban or an override.
 pub struct Account<'a> {
     pub rule: &'a Rule,
     pub entry: Entry<'a>,
@@ -19,7 +20,8 @@ pub struct Account<'a> {
     pub limit: u64,
     /// The caller's time, from which waits count.
     now: u64,
-    /// That or the time of the last write, whichever is later.
+    /// `now` or the time of the last write, whichever is later, so that a clock which steps back
+    /// frees nothing.
     present: u64,
     /// The gauge's time: the present, or the moment that the rule is booked until.
     time: u64,
@@ -149,7 +151,7 @@ impl<'a> Account<'a> {
         (wait(&gauge).later_by(time - self.now)).max(Wait::of(time - self.now))
     }
 
-    /// The rule as it now is, for a call that must wait that long.
+    /// The rule's present figures, as the answer to a call that must wait `retry_after`.
     #[inline(always)]
     pub fn decision(&self, retry_after: Wait) -> Decision {
         let behind = self.time - self.now;
@@ -259,7 +261,8 @@ impl<'a> Account<'a> {
         self.note_mark();
     }
 
-    /// For a ban or an override, which a rule may have without any use.
+    /// Records that a ban or an override was set. A rule may have either without any use, and then
+    /// stores its rate's limit.
     fn note_mark(&mut self) {
         if self.gauge.is_idle() {
             let head = self.entry.change_head();
@@ -268,7 +271,8 @@ impl<'a> Account<'a> {
         self.note_write();
     }
 
-    /// A plain charge leaves its time in the use, which spares a log a write to its head.
+    /// Records the time of this write, unless the use already shows it. After a plain charge it
+    /// does, which spares a log a write to its head.
     #[inline(always)]
     fn note_write(&mut self) {
         if self.entry.head.last_write() < self.present {

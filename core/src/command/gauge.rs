@@ -215,8 +215,10 @@ impl<'a> Gauge<'a> {
                 store_slide(entry, slide, time);
             }
             (Self::Bucket(bucket), Use::Bucket { charged, given, .. }) => {
-                // Use drains oldest first. What later hits charged is theirs, but for what has been
-                // given back since beyond the use that this hit found.
+                // Use drains oldest first, so what is left of this hit is the present use less all
+                // that later hits charged. Refunds since this hit may have come out of those later
+                // charges, so they are added back, except for as much as the older use could
+                // account for.
                 let later = bucket.drops(charged.wrapping_sub(part.place) & CHARGED);
                 let own = (bucket.used + given.saturating_sub(part.mark)).saturating_sub(later);
                 let back = bucket.drops(amount).min(own).min(bucket.used);

@@ -239,8 +239,8 @@ impl<'a, 'r> Judge<'a, 'r> {
         Ok(())
     }
 
-    /// Finds room in the keys for the changes. Those that find none are undone, unless the call
-    /// `is_hit` and their rule is enforced: such a rule gets the wait for room instead.
+    /// Finds room in the keys for the changes, and returns each rule's wait for room. In a hit, an
+    /// enforced rule without room gets such a wait. Any other change without room is undone.
     #[inline(never)]
     fn fit(&mut self, is_hit: bool) -> Result<ArrayVec<Wait, MAX_RULES>> {
         let rules = &self.request.rules;
@@ -252,7 +252,7 @@ impl<'a, 'r> Judge<'a, 'r> {
             .filter(|(_, each)| each.may_be_full())
         {
             let is_required = |index: usize| is_hit && !rules[index].rule.shadow;
-            // Each is a rule, and the records and bytes that it adds.
+            // For each rule that grows: its index, and the records and bytes that it adds.
             let mut growing = ArrayVec::<_, MAX_RULES>::new();
             for index in (0..rules.len()).filter(|&index| rules[index].key == key) {
                 let entry = &self.accounts[index].entry;
@@ -261,7 +261,8 @@ impl<'a, 'r> Judge<'a, 'r> {
                     true => entry.size_after().saturating_sub(entry.stored_size()),
                     false => 0,
                 };
-                // A hit that is denied anyway would need a record once it passed.
+                // A denied hit has changed nothing, but a new rule will need a record when the hit
+                // is retried, so its wait must cover that too.
                 if bytes > 0 || is_new && is_required(index) && rules[index].charge() > 0 {
                     growing.push((index, usize::from(is_new), bytes));
                 }

@@ -8,7 +8,8 @@ use crate::policy::{Id, MAX_SLOTS, Policy};
 use crate::syntax::{self, Cursor};
 use crate::{Error, Result, number};
 
-/// The `NOW` of `RL.USAGE`. A read-only command opens its key in its own way, so the caller does.
+/// Parses `RL.USAGE` and returns its `NOW`. This is apart from [`usage`] because the caller must
+/// open the key in between, for reading only.
 pub fn parse_usage(arguments: &[impl AsRef<[u8]>]) -> Result<Option<u64>> {
     let mut cursor = Cursor::at(arguments, 1);
     cursor.skip("key")?;
@@ -67,7 +68,8 @@ pub fn r#override(arguments: &[impl AsRef<[u8]>], host: &mut impl Host) -> Resul
     }
     change(host, |ledger, server_now| {
         let (id, now) = (&policy.ids[0], now.unwrap_or(server_now));
-        // What a bucket has regained so far follows from its last charge, not from this text.
+        // Until now the bucket has drained at the limit of its last charge. That limit is used
+        // here, not the one in the operator's text.
         let mut rule = rule.clone();
         let stored = ledger.find(id)?.map(Entry::of).transpose()?;
         rule.call_limit = stored.map(|entry| entry.head.limit);

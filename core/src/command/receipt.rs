@@ -29,11 +29,11 @@ pub type Text = SmallVec<[u8; 96]>;
 pub struct Part {
     pub cost: u64,
     pub generation: u32,
-    /// For a log or a slide, the hit's time. For a bucket, all that had been charged with it. For
-    /// a slot, its index.
+    /// Where to find the hit again. For a log or a slide: the hit's time. For a bucket: the tokens
+    /// charged so far, this hit's included. For a slot: its index.
     pub place: u64,
-    /// For a bucket, all that had been given back plus the use before the hit. For a slot, its
-    /// serial number.
+    /// For a bucket: the drops given back so far, plus those in use just before the hit. For a
+    /// slot: its serial number.
     pub mark: u128,
 }
 

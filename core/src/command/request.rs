@@ -26,7 +26,7 @@ pub struct Asked<'a> {
     pub id: &'a Id,
     /// An index into the command's keys.
     pub key: usize,
-    /// What a `COST` says of this rule.
+    /// The cost that a `COST` option gives this rule, if one does.
     pub cost: Option<u64>,
 }
 

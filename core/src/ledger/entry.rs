@@ -106,7 +106,8 @@ impl<'a> Entry<'a> {
         Some(())
     }
 
-    /// Forgets all but the override. This alone is no change that will be stored.
+    /// Forgets all but the override. It doesn't mark the entry as changed, so it is stored only
+    /// together with a later change.
     pub fn start_afresh(&mut self) {
         self.head = Head {
             limit: self.head.limit,
@@ -118,7 +119,8 @@ impl<'a> Entry<'a> {
     }
 
     pub fn reset(&mut self) {
-        // Without a clock, the time of the last write is all that tells how long an override lasts.
+        // A reset reads no clock. It keeps the time of the last write, from which the key's expiry
+        // is worked out for an override that stays.
         let written = self.head.last_write();
         self.start_afresh();
         self.change_head().written = written;

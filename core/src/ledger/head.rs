@@ -20,7 +20,8 @@ const CLOCK_TOLERANCE: u64 = 60_000;
 
 pub type Encoded = Writer<112>;
 
-/// A time that is 0, or has passed, means that there is no such thing.
+/// One rule's state, apart from its list or slots. A booking, ban or override whose time is 0, or
+/// has passed, is not in force.
 #[derive(Clone, Copy, Default)]
 pub struct Head {
     /// The limit that the last charge asked for, or else the rate's.
@@ -122,7 +123,8 @@ impl Head {
     #[inline]
     pub fn last_write(&self) -> u64 {
         match self.used {
-            // A hit in the queue is charged for a moment that is still to come.
+            // The use's time is that of the last write, unless the hit was queued: then it is the
+            // moment that was booked, which may be still to come.
             Use::Log { time }
             | Use::Slide { time, .. }
             | Use::Bucket { time, .. }
@@ -140,8 +142,8 @@ impl Head {
         self.last_write() > now + CLOCK_TOLERANCE + window
     }
 
-    /// A bucket's drops at `now`. It drains at an override's rate while that stands, which it has
-    /// done since the bucket's time, and at `limit` after it.
+    /// A bucket's drops at `now`. From the bucket's time until an override ends, it drains at the
+    /// override's rate, and after that at `limit`.
     #[inline]
     pub fn drops_at(&self, now: u64, limit: u64) -> u128 {
         let Use::Bucket { time, drops, .. } = self.used else {

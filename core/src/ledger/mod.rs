@@ -106,7 +106,8 @@ impl<'a> Ledger<'a> {
         let id = id.bytes();
         for record in self.records() {
             let record = record?;
-            // The ids of a key's routes differ at their ends.
+            // Ids that differ only in their scope share a long start, so the last byte is the
+            // quickest test.
             if record.id.last() == id.last() && record.id == id {
                 return Ok(Some(record));
             }

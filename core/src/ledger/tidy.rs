@@ -11,7 +11,8 @@ use crate::{MAX_DURATION, Result};
 
 const MAX_RECORDS: usize = 1024;
 const MAX_VALUE: usize = (16 << 20) - 1;
-/// The rest is for holes. Without it, each change to a full key would rewrite all of it.
+/// The most that live records may take. The rest of `MAX_VALUE` is for holes, without which each
+/// change to a full key would rewrite all of it.
 const MAX_LIVE_BYTES: usize = 15 << 20;
 
 /// A value below this size has too few records to reach either limit with one call.
@@ -32,7 +33,7 @@ enum Source<'a, 'e> {
     Changed(&'e Entry<'a>),
 }
 
-/// What a tidy leaves.
+/// The records that a tidy keeps, and the gaps between them.
 #[derive(Default)]
 struct Survey<'a, 'e> {
     live: Vec<Live<'a, 'e>>,
@@ -197,8 +198,8 @@ impl<'a, 'e> Survey<'a, 'e> {
         if end <= now.unwrap_or(0) {
             return false;
         }
-        // Either clock may be the wrong one, so a record far ahead stays, but only as long as it
-        // would have by its own.
+        // A record written far in the future shows that either the clock is wrong now or it was
+        // then. The record stays, for as long as it had left at its last write.
         let now = now.filter(|&now| !entry.head.is_far_ahead(now, window));
         let from = now.unwrap_or_else(|| entry.head.last_write());
         self.lifetime.cover(end.saturating_sub(from), entry.shape);

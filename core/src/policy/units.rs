@@ -118,7 +118,8 @@ fn times_unit(count: &str, rest: &mut &str) -> Parsed<Window> {
     })
 }
 
-/// `1.50` as 15 and 10. Any count with more digits than this takes is out of range anyway.
+/// A decimal count as a numerator and a denominator: `1.50` gives 15 and 10. `None` for one with so
+/// many digits that it is out of range anyway.
 fn fraction(count: &str) -> Option<(u128, u128)> {
     let (whole, decimals) = count.split_once('.').unwrap_or((count, "0"));
     let whole: u64 = whole.parse().ok().filter(|&whole| whole <= MAX_DURATION)?;

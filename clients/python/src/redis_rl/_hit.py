@@ -142,13 +142,13 @@ class Call:
 
 
 class Hit:
-    """Everything that one decision charges, as one call for each slot. It may be sent again."""
+    """All that one decision charges, as one call for each cluster slot. It is reusable."""
 
     def __init__(
         self, charges: Sequence[Charge], calls: Sequence[Call], rules: Sequence[Rule] = ()
     ) -> None:
         self.rules = rules
-        """With those that do not apply to this caller, which a settlement may still name."""
+        """All the call's rules, also those left out for this caller: `settle` may name them."""
         self.charges = charges
         self.calls = calls
         self.has_one_key = len(calls) == 1 and calls[0].has_one_key

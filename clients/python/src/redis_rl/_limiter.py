@@ -1,4 +1,4 @@
-"""The two public faces of the engine."""
+"""`Limiter` and `AsyncLimiter`, which both leave the work to an `Engine`."""
 
 import weakref
 from collections.abc import Mapping

@@ -18,7 +18,10 @@ from ._stores.store import Command
 
 
 class _PrimitiveCall(Call):
-    """Only hit and refunded. Its receipt is the time of the reply."""
+    """A call on the primitives, which can be refunded but not settled.
+
+    Its receipt is the time of the reply, from which a refund works out the hit's age.
+    """
 
     def __init__(self, charges: Iterable[Charge]) -> None:
         self.charges = self.rates = list(charges)

@@ -32,7 +32,8 @@ pub enum Format {
     Deducting = 2,
 }
 
-/// Chosen anew at each rewrite.
+/// A list's format, its number of slots and the widths of their fields. Each rewrite chooses them
+/// anew.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub format: Format,
@@ -128,7 +129,7 @@ impl Layout {
         }
     }
 
-    /// The slot's bytes come first, and zeros follow.
+    /// One slot's bytes, at the start of an array that is otherwise zeros.
     #[inline]
     pub fn pack(self, time: u64, sum: u64) -> [u8; 16] {
         let time = time.wrapping_sub(self.base).wrapping_add(1);

@@ -57,7 +57,7 @@ impl Rewrite {
         self.layout.size()
     }
 
-    /// `list` is the one that the plan was made from.
+    /// Appends the new list's bytes to `out`. `list` is the one that the plan was made from.
     pub fn append_to(&self, out: &mut Vec<u8>, list: &List) {
         let start = out.len();
         out.resize(start + self.size() + 16, 0);

@@ -57,7 +57,7 @@ class Client(NamedTuple):
 
     @property
     def host(self) -> str:
-        """Starlette's name for it, which key callbacks often use."""
+        """The address under Starlette's name, since key callbacks often read `client.host`."""
         return self.address
 
 
@@ -127,7 +127,11 @@ class AddressResolver:
         return client
 
     def _nameless_peer(self, server: object) -> Client:
-        """A Unix socket has no peer address, but nor has a TCP client that resets in time."""
+        """The client for a connection without a peer address.
+
+        That is a Unix socket, which is trusted, or else a TCP client that reset the connection
+        before it was accepted, which must not be. The server's own address tells them apart.
+        """
         own = self.parse(str(server[0])) if isinstance(server, tuple | list) else None
         return _UNKNOWN if own and own.ip and not own.ip.is_loopback else _UNIX_SOCKET
 

@@ -23,7 +23,10 @@ _RAW_LIMIT_HEADERS = {name.encode() for name in LIMIT_HEADERS}
 
 
 class Watcher:
-    """One object where closures would be several. The state must not hold it: that is a cycle."""
+    """Wraps a request's `receive` and `send`, in one object because closures would cost several.
+
+    The request's state must not refer back to it: the cycle would burden the garbage collector.
+    """
 
     __slots__ = ("_receive", "_send", "_state")
 
@@ -45,7 +48,8 @@ class Watcher:
             if state.needs_status:
                 return self._after(state.responded(message.get("status", 101)), message)
         elif state.needs_end and message["type"] in _ENDS and not message.get("more_body"):
-            # Before the last byte, or a caller's next request could find its own slot taken.
+            # Free the slots before the last byte, or the caller's next request could find its own
+            # slot still taken.
             return self._after(state.end(), message)
         return self._send(message)
 

@@ -58,7 +58,7 @@ class BaseRequest(ABC):
 
     @property
     def has_login_session(self) -> bool:
-        """If so, a user who was not there at first is one whom this request has logged in."""
+        """Whether a session holds the user, so that one who appears later has just logged in."""
         return False
 
     @property
@@ -75,7 +75,7 @@ class BaseRequest(ABC):
 
     @property
     def is_preflight(self) -> bool:
-        """One with a body is no browser's, and may be a call in disguise."""
+        """Whether this is a CORS preflight. A browser's has no body, so one with a body counts."""
         header = self.raw_header
         return (
             self.method == "OPTIONS"

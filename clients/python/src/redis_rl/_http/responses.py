@@ -45,7 +45,7 @@ def retry_after_seconds(verdict: Verdict) -> int | None:
 
 
 def json_refusal(decision: Decision) -> Refusal:
-    """429; or 503 when the outage policy refused, and 400 for a cost that is not one."""
+    """429; or 503 when the outage policy refused, and 400 for an invalid cost."""
     status, detail = _OTHER_REFUSALS.get(decision.tightest.origin, _TOO_MANY)
     wait = retry_after_seconds(decision.tightest)
     return Refusal(status, {"detail": detail, "retry_after": wait, "rule": decision.rule.label})

@@ -68,7 +68,7 @@ class Account:
 
     @property
     def ban_left(self) -> int:
-        """Of an enforced rule, and of its key."""
+        """The time left of the rule's ban or of its key's. A shadow rule has neither."""
         left = max(self.left_until(self.record.ban_end), self.key.ban_end - self.now)
         return 0 if self.terms.shadow else left
 
@@ -155,7 +155,7 @@ class Account:
             self._write_mark()
 
     def _write_mark(self) -> None:
-        """For a ban or an override, which a rule may have without any use."""
+        """Records that a ban or an override was set. A rule may have either without any use."""
         if self.gauge.is_idle:
             self.record.limit, self.record.use = self.terms.rate_limit, None
         self._write()
@@ -169,6 +169,7 @@ class Account:
             use_end, record.booked, record.ban_end, record.override_end
         )
         if isinstance(self.gauge, Bucket) and record.end > self.now:
-            # As in Redis, a later call with a lower limit still finds what it has not regained.
+            # Keep the record a little past its end, as Redis does. A later call with a lower limit
+            # drains the bucket more slowly, and so may still find use in it.
             record.kept_until += min(self._window, max(record.end - self.now, _CLOCK_TOLERANCE))
         self.key.records[self.terms.identity] = record

@@ -131,7 +131,7 @@ def _usage(keys: Keys, name: bytes) -> Any:
 
 
 def _as_stored(terms: Terms, limit: int) -> Terms:
-    """With nothing but what the rule is known by, and the limit of its last charge."""
+    """The rule as `RL.USAGE` shows it: what identifies it, and its last charge's limit."""
     months = terms.months if terms.algorithm == "quota" else 0
     window_ms = months * 30 * DAY_MS or terms.window_ms
     in_rate = limit if terms.name else terms.rate_limit
@@ -160,7 +160,8 @@ def _override(keys: Keys, name: bytes, rule: bytes, limit: bytes, seconds: bytes
     stored = key.records.get(terms.identity)
     if stored is None and duration and len(key.records) >= MAX_RECORDS:
         raise ValueError(f"the key is full: it holds up to {MAX_RECORDS} rules")
-    # What a bucket has regained so far follows from its last charge, not from this text.
+    # Until now the bucket has drained at the limit of its last charge. That limit is used here, not
+    # the one in the operator's text.
     terms = replace(terms, call_limit=None if stored is None else stored.limit)
     Account(key, terms, keys.now).override(amount, duration)
     keys.put(name, key, guards=True)

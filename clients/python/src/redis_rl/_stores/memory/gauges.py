@@ -253,8 +253,9 @@ class Bucket(Gauge):
         return charged + cost, given + before
 
     def give_back(self, part: Part, amount: int) -> bool:
-        # Use drains oldest first. What later hits charged is theirs, but for what has been given
-        # back since beyond the use that this hit found.
+        # Use drains oldest first, so what is left of this hit is the present use less all that
+        # later hits charged. Refunds since this hit may have come out of those later charges, so
+        # they are added back, except for as much as the older use could account for.
         _, charged, given = self.record.use
         own = self.drops + max(0, given - part.mark) - (charged - part.place) * self.window
         back = min(amount * self.window, own, self.drops)

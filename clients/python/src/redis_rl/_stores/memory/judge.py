@@ -17,7 +17,7 @@ class Judge:
         ]
 
     def hit(self, patience: int | None, is_peek: bool) -> list[Row]:
-        """`patience` is that of `WAIT`."""
+        """A hit, or the `PEEK` of one. `patience` is how long `WAIT` allows it to queue."""
         waits = {account: account.wait_for(cost) for account, cost in self._charges}
         shut_out = _without_room([a for a, cost in self._charges if cost], is_hit=True)
         sleep = 0

@@ -6,7 +6,7 @@ from ..._rules.policy import Terms
 
 
 class Record:
-    """Times are Unix milliseconds. One that is 0, or has passed, means there is no such thing."""
+    """Times are Unix milliseconds. A booking, ban or override whose time has passed is over."""
 
     __slots__ = (
         "ban_end",
@@ -42,12 +42,13 @@ class Record:
 
     @property
     def last_write(self) -> int:
-        # A hit in the queue is charged for a moment that is still to come.
+        # The use's time is that of the last write, unless the hit was queued: then it is the moment
+        # that was booked, which may be still to come.
         is_past = self.use is not None and self.use_time > self.booked
         return max(self.use_time, self.written) if is_past else self.written
 
     def afresh(self) -> "Record":
-        """With nothing but the override."""
+        """A new record that keeps only this one's override."""
         fresh = Record(self.terms)
         fresh.limit = self.limit
         fresh.override_limit, fresh.override_end = self.override_limit, self.override_end

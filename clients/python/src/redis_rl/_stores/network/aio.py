@@ -226,8 +226,8 @@ class _Link:
         self._wakeup = self._runtime.loop.create_future()
         await self._wakeup
         if not sent and monotonic() - idle_since > 0.001:
-            # The server may have hung up while the loop was not looking. The news takes a few
-            # turns to reach the reader, and after the write it would cost these hits.
+            # The server may have hung up while the loop was busy. The reader needs a few turns to
+            # notice. If these hits were written first, they could not be sent again.
             for _ in range(3):
                 await asyncio.sleep(0)
 

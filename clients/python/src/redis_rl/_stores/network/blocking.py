@@ -129,7 +129,8 @@ class _Pool:
 def _connect(endpoint: Endpoint, timeout: float) -> Any:
     connection = endpoint.connection(timeout)
     connection.connect()
-    # A server at `maxclients` accepts a connection and then hangs up, which must not cost a hit.
+    # A server at `maxclients` accepts a connection and then hangs up. This first command finds that
+    # out, so that no hit is lost to it.
     name = endpoint.client_name
     connection.send_command(*(("CLIENT", "SETNAME", name) if name else ("PING",)))
     with suppress(exceptions.ResponseError):
@@ -138,7 +139,7 @@ def _connect(endpoint: Endpoint, timeout: float) -> Any:
 
 
 def _is_alive(connection: Any) -> bool:
-    """Found out before the write, a connection that the server has closed costs no hit."""
+    """Checked before a write, since a hit written to a closed connection can't be resent."""
     try:
         return not connection.can_read(0)
     except (exceptions.RedisError, OSError):
@@ -188,7 +189,8 @@ class BlockingRuntime:
         return await work
 
     async def join(self, job: _Thread, expires: float) -> None:
-        # Busy threads hold up the job as they hold up these steps, which count at face value.
+        # Each step adds only its nominal length to the clock. So when busy threads delay the job,
+        # they delay the deadline as well.
         while job.is_alive() and self._clock.now < expires:
             job.join(_JOIN_STEP)
             self._clock.now += _JOIN_STEP

@@ -37,7 +37,7 @@ class Endpoint:
     connection_class: Any
     settings: Mapping[str, Any]
     client_name: str | None
-    """Kept from redis-py, which gives up on a connection if an ACL forbids naming it."""
+    """Set by the limiter, since redis-py drops a connection if an ACL forbids naming it."""
 
     @property
     def name(self) -> str:
