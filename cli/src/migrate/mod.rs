@@ -4,7 +4,8 @@ mod old_key;
 mod report;
 
 use anyhow::{Result, ensure};
-use redis::Value;
+use redis::{RedisResult, Value};
+use redis_rl::command::Command;
 use rl_core::policy::Rule;
 
 use self::old_key::OldKey;
@@ -39,14 +40,18 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
     let mut migration = Migration {
         report: Report::new(&rules, arguments.dry_run),
         in_cluster: store.primaries().await?[0].in_cluster,
-        prefix: &store.prefix,
+        store,
         rules,
+        notes: 0,
     };
     scan(store, old_key::PATTERN, async |link, keys| {
         migration.page(link, &keys).await
     })
     .await?;
 
+    if arguments.dry_run {
+        migration.report.moved = migration.report.moved.saturating_sub(migration.notes);
+    }
     output.print(&migration.report)?;
     let failed = migration.report.failed.keys();
     ensure!(
@@ -59,49 +64,93 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
 
 struct Migration<'a> {
     rules: Vec<Rule>,
-    prefix: &'a str,
+    store: &'a Store,
     in_cluster: bool,
     report: Report,
+    /// The notes that were met, of keys that a rule matches.
+    notes: u64,
 }
 
-impl Migration<'_> {
+impl<'a> Migration<'a> {
     async fn page(&mut self, link: &mut Link, keys: &[Vec<u8>]) -> Result<()> {
-        let calls = keys
-            .iter()
-            .filter_map(|key| Some((key, self.call_for(key)?)));
-        let (keys, calls): (Vec<_>, Vec<_>) = calls.unzip();
-        if self.report.dry_run {
-            self.report.moved += keys.len() as u64;
-            return Ok(());
-        }
-        for (key, reply) in keys.into_iter().zip(link.each(calls).await?) {
-            match reply {
-                Ok(Value::Int(moved)) => self.report.moved += moved.unsigned_abs(),
-                Ok(reason) => self
-                    .report
-                    .failed
-                    .add(redis::from_redis_value(reason)?, key),
-                Err(error) => match error.code() {
-                    _ if lacks_command(&error) => return Err(link.blame(&error)),
-                    Some("NOPERM" | "READONLY") | None => return Err(link.blame(&error)),
-                    Some("MOVED" | "ASK" | "TRYAGAIN") => {
-                        self.report
-                            .failed
-                            .add("its slot is being moved".into(), key);
-                    }
-                    Some(_) => self.report.failed.add(explain(&error).to_string(), key),
-                },
+        let (mut sent, mut calls) = (Vec::new(), Vec::new());
+        for key in keys {
+            let Some((old, heirs)) = self.heirs_of(key) else {
+                continue;
+            };
+            if self.report.dry_run {
+                self.report.moved += 1;
+            } else if self.in_cluster && old.changes_slot() {
+                let reply = self.import(link, &old, &heirs).await?;
+                self.hear(link, key, reply)?;
+            } else {
+                sent.push(key);
+                calls.push(old.moving_call(&heirs, None));
             }
+        }
+        for (key, reply) in sent.into_iter().zip(link.each(calls).await?) {
+            self.hear(link, key, reply)?;
         }
         Ok(())
     }
 
-    /// Reports a key that can't be moved.
-    fn call_for(&mut self, key: &[u8]) -> Option<redis::Cmd> {
-        let Some(old) = OldKey::parse(self.prefix, key) else {
-            self.report
-                .unmatched
-                .add("(not a 0.1 client's)".into(), key);
+    /// Takes a key of `link`'s server to a caller in another slot.
+    async fn import(
+        &self,
+        link: &mut Link,
+        old: &OldKey<'_>,
+        heirs: &[Rule],
+    ) -> Result<RedisResult<Value>> {
+        let snapshot: Vec<Vec<u8>> = match link.send(&old.snapshot_call()).await {
+            Ok(snapshot) => snapshot,
+            Err(error) => return Ok(Err(error)),
+        };
+        let call = Command::new(old.moving_call(heirs, Some(&snapshot)));
+        match self
+            .store
+            .limiter
+            .query(old.target().as_bytes(), call)
+            .await
+        {
+            Ok(reply) => Ok(Ok(reply)),
+            // A server that doesn't answer is not the one that `hear` would blame.
+            Err(redis_rl::Error::Redis(error)) if error.code().is_some() => Ok(Err(error)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Reports what became of a key. An error is one that every further key would meet.
+    fn hear(&mut self, link: &Link, key: &[u8], reply: RedisResult<Value>) -> Result<()> {
+        let cause = match reply {
+            Ok(Value::Int(moved)) => {
+                self.report.moved += moved.unsigned_abs();
+                return Ok(());
+            }
+            Ok(reason) => redis::from_redis_value(reason)?,
+            Err(error) => match error.code() {
+                _ if lacks_command(&error) => return Err(link.blame(&error)),
+                Some("NOPERM" | "READONLY") | None => return Err(link.blame(&error)),
+                Some("MOVED" | "ASK" | "TRYAGAIN") => "its slot is being moved".into(),
+                Some(_) => explain(&error).to_string(),
+            },
+        };
+        self.report.failed.add(cause, key);
+        Ok(())
+    }
+
+    /// The rules that take over from a key. It reports a key that has none.
+    fn heirs_of<'k>(&mut self, key: &'k [u8]) -> Option<(OldKey<'k>, Vec<Rule>)>
+    where
+        'a: 'k,
+    {
+        let prefix = &self.store.prefix;
+        if let Some(noted) = OldKey::of_note(prefix, key) {
+            let old = OldKey::parse(prefix, noted.as_bytes())?;
+            self.notes += u64::from(self.rules.iter().any(|given| old.heir(given).is_some()));
+            return None;
+        }
+        let Some(old) = OldKey::parse(prefix, key) else {
+            (self.report.unmatched).add("(not a rule's key)".into(), key);
             return None;
         };
         let mut heirs: Vec<Rule> = Vec::new();
@@ -116,12 +165,8 @@ impl Migration<'_> {
         }
         if heirs.is_empty() {
             self.report.unmatched.add(old.shape(), key);
-        } else if self.in_cluster && old.changes_slot() {
-            let reason = "its identity is now spelt otherwise, and lies in another slot";
-            self.report.failed.add(reason.into(), key);
-        } else {
-            return Some(old.moving_call(&heirs));
+            return None;
         }
-        None
+        Some((old, heirs))
     }
 }

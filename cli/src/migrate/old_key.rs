@@ -8,6 +8,9 @@
 //! for `%` and `%3A` for `:`. The suffix is `ban`, the number of a `slide` counter's window, or the
 //! end of a quota's period in Unix milliseconds. A request that met one key twice also charged the
 //! key with `:again`.
+//!
+//! An old key that can't be deleted as it is taken gets a note beside the caller's key, which keeps
+//! it from being taken twice: `<the caller's key>:taken:<the old key, less its prefix>`.
 
 use redis_rl::Identity;
 use rl_core::policy::{Algorithm, Rule};
@@ -15,7 +18,8 @@ use rl_core::policy::{Algorithm, Rule};
 /// What follows the prefix in every old key, as `SCAN` takes it.
 pub const PATTERN: &str = "{*}:*";
 
-const SCRIPT: &str = include_str!("move.lua");
+const MOVE: &str = include_str!("move.lua");
+const SNAPSHOT: &str = include_str!("snapshot.lua");
 
 /// A key moves together with those that have up to this many `:again`.
 const REPEATS: usize = 3;
@@ -77,6 +81,12 @@ impl<'a> OldKey<'a> {
         })
     }
 
+    /// The old key that `key` is the note of, if it is one.
+    pub fn of_note(prefix: &str, key: &[u8]) -> Option<String> {
+        let (_, rest) = str::from_utf8(key).ok()?.split_once("}:taken:{")?;
+        Some(format!("{prefix}{{{rest}"))
+    }
+
     /// The rule that would match this key on any route, with `N` for its limit.
     pub fn shape(&self) -> String {
         let mut rule = self.rule.clone();
@@ -125,29 +135,59 @@ impl<'a> OldKey<'a> {
         self.present_identity() != self.identity
     }
 
-    /// The call that adds this key's use or ban to `heirs` and deletes it, in one step.
-    pub fn moving_call(&self, heirs: &[Rule]) -> redis::Cmd {
+    /// The key of the caller.
+    pub fn target(&self) -> String {
+        format!("{}{{{}}}", self.prefix, self.present_identity())
+    }
+
+    /// The limiters in Sanic's `REQUEST_LIMITERS` still count in such keys, and nothing tells theirs
+    /// from those of a rule.
+    fn may_be_in_use(&self) -> bool {
+        let is_plain = self.rule.scope.is_none() && !self.rule.shadow;
+        self.algorithm == "log" && self.suffix == Suffix::None && is_plain && !self.changes_slot()
+    }
+
+    /// This key, and those that differ from it only in their number of `:again`.
+    fn family(&self) -> Vec<String> {
         let suffix = match self.suffix {
             Suffix::None => String::new(),
             Suffix::Period(period) => format!(":{period}"),
             Suffix::Ban => ":ban".into(),
         };
-        let mut keys = vec![
-            format!("{}{{{}}}", self.prefix, self.present_identity()),
-            format!("{}:absent", self.stem),
-        ];
-        for repeats in 0..=self.repeats.max(REPEATS) {
-            keys.push([self.stem, &":again".repeat(repeats), &suffix].concat());
-        }
+        let member = |repeats| [self.stem, &":again".repeat(repeats), &suffix].concat();
+        (0..=self.repeats.max(REPEATS)).map(member).collect()
+    }
+
+    /// The call that reads this key, for a caller whose key lies in another slot.
+    pub fn snapshot_call(&self) -> redis::Cmd {
+        let keys = self.family();
         let mut call = redis::cmd("EVAL");
-        call.arg(SCRIPT).arg(keys.len()).arg(keys);
-        call.arg(if self.suffix == Suffix::Ban {
-            "ban"
-        } else {
-            self.algorithm
-        });
-        call.arg(self.rule.window_ms)
-            .arg(self.period().unwrap_or(0));
+        call.arg(SNAPSHOT).arg(keys.len()).arg(keys).take()
+    }
+
+    /// The call that adds this key's use or ban to `heirs`, and in the same step deletes it or
+    /// writes its note. With the reply to [`Self::snapshot_call`], it keeps to the caller's slot.
+    pub fn moving_call(&self, heirs: &[Rule], snapshot: Option<&[Vec<u8>]>) -> redis::Cmd {
+        let (target, mut family) = (self.target(), self.family());
+        let note = format!("{target}:taken:{}", &family[0][self.prefix.len()..]);
+        let way = match snapshot {
+            Some(_) => {
+                let stand_in = |index| format!("{target}:snapshot:{index}");
+                family = (0..family.len()).map(stand_in).collect();
+                "import"
+            }
+            None if self.may_be_in_use() => "copy",
+            None => "move",
+        };
+        let kind = match self.suffix {
+            Suffix::Ban => "ban",
+            _ => self.algorithm,
+        };
+        let mut call = redis::cmd("EVAL");
+        call.arg(MOVE).arg(3 + family.len());
+        call.arg((&target, format!("{target}:absent"), note, family));
+        call.arg((kind, self.rule.window_ms, self.period().unwrap_or(0)));
+        call.arg(way).arg(heirs.len());
         for heir in heirs {
             // A bucket that never drains can't be charged. The script gives a ban its own limits.
             let limit = heir.call_limit.unwrap_or(heir.limit).max(1);
@@ -158,7 +198,7 @@ impl<'a> OldKey<'a> {
             };
             call.arg(rule.to_string()).arg(limit);
         }
-        call
+        call.arg(snapshot.unwrap_or_default()).take()
     }
 
     fn period(&self) -> Option<u64> {

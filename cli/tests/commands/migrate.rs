@@ -121,10 +121,18 @@ fn every_algorithm_a_route_a_name_and_a_ban(servers: &[Server]) {
     assert_eq!(old.clients.keys("*"), before);
     let report = operator.json(&format!("migrate {POLICY}"));
     assert_eq!(column(&report["rules"], "keys"), json!([9, 9, 9, 9, 18, 9]));
+    let kept = |key: &String| {
+        let (log, identity) = (format!(":log:{DAY}"), &key[3..]);
+        let note = format!("{key}:taken:{identity}{log}");
+        [key.clone(), format!("{key}{log}"), note]
+    };
     assert_eq!(
         (&report["moved"], old.clients.keys("*")),
-        (&json!(63), keys.clone())
+        (&json!(63), keys.iter().flat_map(kept).collect())
     );
+    operator
+        .run(&format!("migrate --dry-run {POLICY}"))
+        .says("Would move 0 keys.");
     operator
         .run(&format!("migrate {POLICY}"))
         .quiet()
@@ -176,13 +184,30 @@ fn on_one_server() {
 fn on_a_cluster() {
     let Cluster { nodes } = Cluster::start();
     every_algorithm_a_route_a_name_and_a_ban(&nodes);
+    spellings_in_other_slots_add_up_once(&nodes);
+}
 
-    let mut old = Old::on(&nodes);
-    old.send("RL.FIXED rl:{path:/a/}:log:86400000 86400 LIMIT 9");
-    let ran = Operator::of(&nodes[0])
-        .run("migrate 9/day")
-        .fails("left 1 key");
-    ran.says("lies in another slot 1 rl:{path:/a/}:log:86400000");
+fn spellings_in_other_slots_add_up_once(nodes: &[Server]) {
+    let operator = Operator::with_least_acl("migrator", nodes);
+    let (mut old, migrate) = (Old::on(nodes), format!("migrate {POLICY}"));
+    for key in ["rl:{path:/a/}", "rl:{path://a}"] {
+        old.write_caller(key);
+    }
+    operator.run(&migrate).quiet().says("Moved 14 keys.");
+    operator.run(&migrate).quiet().says("Moved 0 keys.");
+    old.read_clock();
+    assert_eq!(old.used("rl:{path:/a}"), [24, 46, 10, 6, 888, 42]);
+    assert!(old.usage("rl:{path:/a}")["5/hour on POST/v1:login"].2 > 7_000_000);
+
+    // An old worker was still running.
+    old.send(&old.quota_hit("rl:{path:/a/}", 8));
+    old.send(&format!("RL.FIXED rl:{{path:/a/}}:log:{DAY} 86400"));
+    old.clients
+        .run(&["RL.RESET", "rl:{path:/a}", "5/hour on POST/v1:login"]);
+    operator.run(&migrate).quiet().says("Moved 2 keys.");
+    old.read_clock();
+    assert_eq!(old.used("rl:{path:/a}"), [25, 46, 6, 896, 42]);
+    assert_eq!(old.clients.keys("*:snapshot:*"), [""; 0]);
 }
 
 fn one_server() -> (Server, Operator, Old) {
@@ -237,7 +262,7 @@ fn use_that_has_faded_or_ended_arrives_as_it_stands() {
     assert!((overlap(old.now)..=overlap(now)).contains(&old.used("rl:{id:s}")[0]));
     assert_eq!([old.used("rl:{id:l}"), old.used("rl:{id:b}")], [[3], [15]]);
     assert_eq!(
-        old.clients.keys("*"),
+        old.clients.keys("*}"),
         ["rl:{id:b}", "rl:{id:l}", "rl:{id:s}"]
     );
 }
@@ -268,7 +293,7 @@ fn names_routes_and_identities_become_what_the_clients_now_send() {
         .run(&format!("migrate {}", shape.replace('N', "9")))
         .says("Moved 1 key.");
     let keys = ["rl:{ip:2001:db8::/56}", "rl:{ip:unknown}", "rl:{path:/a/b}"];
-    assert_eq!(old.clients.keys("*"), keys);
+    assert_eq!(old.clients.keys("*}"), keys);
     let rule = redis_rl::Rule::new("9/day")
         .unwrap()
         .name("my rule")
@@ -294,7 +319,7 @@ fn keys_that_match_no_rule_are_left_and_listed_by_shape() {
         .says("Moved 0 keys.");
     ran.says("N/hour 4 rl:{user:")
         .says("paid=N/month quota 2")
-        .says("0.1 client's) 1");
+        .says("not a rule's key) 1");
     assert_eq!(server.client().values(), before);
     operator
         .run(&format!("migrate --prefix other: {POLICY}"))
@@ -317,7 +342,8 @@ fn a_key_that_cannot_be_moved_is_kept_and_stops_no_other() {
     ran.says("Moved 1 key.")
         .says("WRONGTYPE")
         .says("no room for more rules");
-    assert_eq!(old.clients.keys("*:log:*").len(), 3);
+    assert_eq!(old.clients.keys("*:taken:{*").len(), 1);
+    assert_eq!(old.clients.keys("*:log:*").len(), 5);
 }
 
 #[test]
@@ -335,19 +361,17 @@ fn a_ban_is_never_shortened_or_turned_into_use() {
     old.send("RL.OVERRIDE rl:{id:unlimited} 9/day 9007199254740991 3600");
     operator
         .run("migrate '9/day ban 2h'")
-        .fails("left 2 keys")
+        .fails("left 1 key")
         .says("in the way of the ban");
 
     old.read_clock();
-    let left = [
-        "rl:{id:shorter}:log:86400000:ban",
-        "rl:{id:unlimited}:log:86400000:ban",
-    ];
+    let left = ["rl:{id:unlimited}:log:86400000:ban"];
     assert_eq!(old.clients.keys("*:ban"), left);
     for (id, hours) in [
         ("endless", 366 * 24),
         ("longer", 3),
         ("raised", 2),
+        ("shorter", 2),
         ("unlimited", 0),
     ] {
         let (used, _, ban) = old.usage(&format!("rl:{{id:{id}}}"))["9/day"];
@@ -356,16 +380,120 @@ fn a_ban_is_never_shortened_or_turned_into_use() {
 }
 
 #[test]
-fn a_user_who_may_not_delete_adds_nothing() {
+fn a_shorter_ban_gives_way_and_the_use_under_it_stays() {
+    let (_server, operator, mut old) = one_server();
+    let quota = format!("paid=9/month quota until {}", seconds(old.end));
+    let rules = [
+        ("9/day on quota", "log:86400000:route=quota"),
+        ("9/366d slide", "slide:31622400000"),
+        ("9/year burst 8", "bucket:31536000000"),
+        (&quota, "quota:1mo:name=paid"),
+    ];
+    let key = "rl:{id:a}";
+    old.clients.run(&["RL.HIT", key, "50/day", "COST", "3"]);
+    for (rule, stem) in rules {
+        old.send(&format!("SET {key}:{stem}:ban 1 EX 7200"));
+        let rule = format!("{rule} ban 1h cost 7");
+        (0..2).for_each(|_| old.clients.run(&["RL.HIT", key, &rule]));
+    }
+    operator
+        .run("migrate '9/day; 9/366d slide; 9/year burst 8; paid=9/month quota'")
+        .quiet();
+    old.read_clock();
+    let usage = old.usage(key);
+    let state = |&(used, _, ban): &(i64, i64, i64)| (used, (ban + 3_599_999) / 3_600_000);
+    let states: Vec<_> = usage.values().map(state).collect();
+    assert_eq!(states, [(3, 0), (7, 2), (7, 2), (7, 2), (7, 2)]);
+    assert_eq!(old.now + usage["paid=9/month quota"].1, old.end);
+}
+
+#[test]
+fn an_operators_ban_stays_and_hides_no_old_one() {
+    let (_server, operator, mut old) = one_server();
+    for hours in [1, 3] {
+        old.send(&format!("SET rl:{{id:{hours}}}:log:{DAY}:ban 1 EX 7200"));
+        old.send(&format!("RL.BAN rl:{{id:{hours}}} {}", hours * 3600));
+    }
+    operator.run("migrate '9/day ban 2h'").quiet();
+    for hours in [1, 3] {
+        let report = operator.json(&format!("unban --id {hours}"));
+        let left = [
+            &report["earlier_ban_ms"],
+            &report["banned_rules"][0]["ban_ms"],
+        ];
+        let left = left.map(|ms| ms.as_u64().unwrap_or(0).div_ceil(3_600_000));
+        assert_eq!(left, [hours, 2]);
+    }
+}
+
+#[test]
+fn the_keys_of_sanics_list_and_of_the_starlette_middleware_keep_their_counts() {
+    let (server, operator, mut old) = one_server();
+    let index = old.now / DAY;
+    let sanic = format!("rl:{{ip:192.0.2.1}}:log:{DAY}");
+    let named = format!("rl:{{user:7}}:log:{DAY}:name=api");
+    for key in [&sanic, &named] {
+        old.send(&format!("RL.FIXED {key} 86400 LIMIT 9 COST 4"));
+    }
+    for address in ["192.0.2.1", "{192.0.2.1}", "{2001:db8::/56}"] {
+        old.send(&format!("SET rl:{address}:{index} 5"));
+    }
+    let before = server.client().snapshot();
+    let migrate = "migrate '9/day; api=9/day; 9/day slide'";
+    operator.run(migrate).quiet().says("Moved 2 keys.");
+    let after = server.client().snapshot();
+    assert!(
+        before
+            .iter()
+            .all(|(key, entry)| after.get(key) == Some(entry))
+    );
+    assert!(
+        after
+            .iter()
+            .all(|(key, entry)| before.contains_key(key) || entry.expires_at.is_some())
+    );
+    old.read_clock();
+    assert_eq!(
+        [old.used("rl:{ip:192.0.2.1}"), old.used("rl:{user:7}")],
+        [[4], [4]]
+    );
+}
+
+#[test]
+fn a_log_that_is_kept_gives_each_hit_once() {
+    let (server, operator, mut old) = one_server();
+    let (mut client, mut hits) = (server.client(), 0);
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let runs = [(); 5].map(|()| operator.run("migrate 9/day"));
+            is_done.store(true, Ordering::Relaxed);
+            runs.map(|ran| ran.quiet())
+        });
+        // Past 65,536 milliseconds with hits, a log merges its entries.
+        while !is_done.load(Ordering::Relaxed) && hits < 60_000 {
+            hits = client.int(&format!("RL.FIXED rl:{{id:a}}:log:{DAY} 86400"));
+        }
+    });
+    operator.run("migrate 9/day").quiet();
+    operator.run("migrate 9/day").says("Moved 0 keys.");
+    old.read_clock();
+    assert_eq!(old.used("rl:{id:a}"), [hits]);
+}
+
+#[test]
+fn a_user_who_may_not_finish_a_step_adds_nothing() {
     let (server, _, mut old) = one_server();
-    let operator = Operator::with_least_acl("migrator", [&server]);
-    old.send("ACL SETUSER migrator -del");
     old.write_caller("rl:{user:1}");
     let before = server.client().values();
-    operator
-        .run(&format!("migrate {POLICY}"))
-        .fails("left 7 keys");
-    assert_eq!(server.client().values(), before);
+    for command in ["del", "set", "pttl"] {
+        let operator = Operator::with_least_acl("migrator", [&server]);
+        old.send(&format!("ACL SETUSER migrator -{command}"));
+        operator
+            .run(&format!("migrate {POLICY}"))
+            .fails("left 7 keys");
+        assert_eq!(server.client().values(), before);
+    }
 }
 
 #[test]
