@@ -81,3 +81,22 @@ fn the_largest_call_has_a_receipt_that_can_be_read() {
         rows
     );
 }
+
+/// Use drains oldest first, so the second hit is whole for as long as the first one lies under it.
+#[test]
+fn a_bucket_gives_back_only_what_has_not_drained_of_that_hit() {
+    let policy = "10/10s bucket";
+    for (refunds_first, remaining) in [(false, 7), (true, 8)] {
+        let mut store = Store::new();
+        let [first, second, _] =
+            [4, 4, 2].map(|cost| store.each(policy, &format!("COST {cost}")).0);
+        if refunds_first {
+            store.hit(policy, &format!("COST 0 SETTLE {first}"));
+        }
+        store.now += 3000;
+        assert_eq!(
+            store.hit(policy, &format!("COST 0 SETTLE {second}"))[1],
+            remaining
+        );
+    }
+}
