@@ -1,11 +1,14 @@
 // RL.HIT and RL.MHIT: checks in, verdicts and receipts out.
 
-import type { Check, Cost, Decision, Fields, Receipt } from "./decision.js";
+import type { Check, Cost, Fields, Receipt } from "./decision.js";
 import { LimiterError } from "./errors.js";
 import { MAX_NAME } from "./rules/policy.js";
 import { fitted } from "./rules/rule.js";
 import { bad, count } from "./settings.js";
 import type { Store } from "./stores/store.js";
+
+/** A decision, as far as amending it goes. */
+type Charged = { receipts: Receipt[] };
 
 export const isSlot = ({ spec }: Check) => spec.algorithm === "concurrent";
 
@@ -49,8 +52,8 @@ export function costWords(checks: Check[], cost: Cost | undefined): string[] {
 }
 
 /** Corrects a hit to a checked cost. True if something was settled, and nothing failed. */
-export async function settle(decision: Decision, cost: Cost): Promise<boolean> {
-  const open = decision.receipts.filter(({ isSettled }) => !isSettled);
+export async function settle(hit: Charged, cost: Cost): Promise<boolean> {
+  const open = hit.receipts.filter(({ isSettled }) => !isSettled);
   const results = open.map(async (receipt) => {
     const words = costWords(receipt.checks, cost);
     receipt.isSettled = true;
@@ -63,31 +66,40 @@ export async function settle(decision: Decision, cost: Cost): Promise<boolean> {
 }
 
 /** Renews or frees a hit's slots. True if it has some, and that worked for all. */
-export async function amendSlots(decision: Decision, mode: "RENEW" | "RELEASE"): Promise<boolean> {
-  const held = decision.receipts.filter(({ checks }) => checks.some(isSlot));
+export async function amendSlots(hit: Charged, mode: "RENEW" | "RELEASE"): Promise<boolean> {
+  const held = hit.receipts.filter(({ checks }) => checks.some(isSlot));
   const results = held.map(async (receipt) => {
-    const reply = await amend(receipt, mode, []);
+    const reply = await (mode === "RELEASE" ? release(receipt) : amend(receipt, mode, []));
     if (reply instanceof LimiterError) return false;
     return receipt.checks.every(({ spec }, i) => spec.shadow || reply[i + 1]?.[0] === 1);
   });
   return held.length > 0 && (await Promise.all(results)).every(Boolean);
 }
 
-export async function refund(decision: Decision): Promise<boolean> {
-  const [isRefunded] = await Promise.all([settle(decision, 0), amendSlots(decision, "RELEASE")]);
+export async function refund(hit: Charged): Promise<boolean> {
+  const [isRefunded] = await Promise.all([settle(hit, 0), amendSlots(hit, "RELEASE")]);
   return isRefunded;
 }
 
 /** Renews a hit's slots until the function that it returns is called, which frees them. */
-export function hold(decision: Decision): (() => Promise<boolean>) | undefined {
-  if (!decision.receipts.some(({ checks }) => checks.some(isSlot))) return undefined;
-  const slots = decision.receipts.flatMap(({ checks }) => checks.filter(isSlot));
+export function hold(hit: Charged): (() => Promise<boolean>) | undefined {
+  if (!hit.receipts.some(({ checks }) => checks.some(isSlot))) return undefined;
+  const slots = hit.receipts.flatMap(({ checks }) => checks.filter(isSlot));
   const everyMs = Math.min(60_000, ...slots.map(({ spec }) => spec.leaseMs / 3));
-  const timer = setInterval(() => amendSlots(decision, "RENEW"), everyMs).unref();
+  const timer = setInterval(() => amendSlots(hit, "RENEW"), everyMs).unref();
   return () => {
     clearInterval(timer);
-    return amendSlots(decision, "RELEASE");
+    return amendSlots(hit, "RELEASE");
   };
+}
+
+/** A repeated release does nothing, so one that an outage stopped is sent again afterwards. */
+async function release(receipt: Receipt, retries = 3) {
+  const reply = await amend(receipt, "RELEASE", []);
+  if (reply instanceof LimiterError && retries) {
+    reply.recovery?.then(() => release(receipt, retries - 1));
+  }
+  return reply;
 }
 
 async function amend(receipt: Receipt, mode: string, words: string[]) {

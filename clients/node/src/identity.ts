@@ -37,8 +37,17 @@ export class Identity {
   }
 }
 
-export function toIdentity(value: Identity | IdentityValue, kind = "id"): Identity {
-  return value instanceof Identity ? value : new Identity(kind, value);
+/** A key often comes from a parsed body or query, where the caller can put any JSON value. */
+export function identityOfAny(value: unknown, kind: string, onObject?: () => void): Identity {
+  if (value instanceof Identity) return value;
+  if (value instanceof Uint8Array) return new Identity(kind, value);
+  try {
+    if (String(value) !== "[object Object]") return new Identity(kind, String(value));
+  } catch {
+    // An object without a usable toString.
+  }
+  onObject?.();
+  return new Identity(kind, "object");
 }
 
 function normalised(kind: string, value: string): string {

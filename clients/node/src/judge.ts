@@ -1,4 +1,4 @@
-import { byKey, costWords, refund, send } from "./commands.js";
+import { amendSlots, byKey, costWords, refund, send } from "./commands.js";
 import {
   type Check,
   type Cost,
@@ -51,9 +51,15 @@ export class Judge {
         if (error.message === "CROSSSLOT") return this.decide(checks, hit);
         if (hit.needsStore) failure = error;
         else await this.#standIn(part.flat(), hit, outcome);
+        if (isAllOrNothing && error.mayHaveRun) {
+          error.recovery?.then((reply) => {
+            const wentAhead = !failure && !verdicts.some(isDenial);
+            if (Array.isArray(reply)) this.#undo(part.flat(), hit, reply[0], wentAhead);
+          });
+        }
       }
       if (failure || (isAllOrNothing && verdicts.some(isDenial))) {
-        if (receipts.length) await refund(new Decision(verdicts, receipts.splice(0)));
+        if (receipts.length) await refund({ receipts: receipts.splice(0) });
         if (failure) throw failure;
         break;
       }
@@ -69,6 +75,14 @@ export class Judge {
       outcome.verdicts.push(new Verdict(rule, rows[i] as Fields, origin));
     });
     if (text !== "-") outcome.receipts.push({ store, checks, cost, text, isSettled: false });
+  }
+
+  /** Redis ran a hit after its deadline. Nobody holds its slots, and a refused one owes nothing. */
+  #undo(checks: Check[], { cost }: Hit, text: string, wentAhead: boolean): void {
+    if (text === "-") return;
+    const receipts = [{ store: this.store, checks, cost, text, isSettled: false }];
+    if (wentAhead) amendSlots({ receipts }, "RELEASE");
+    else refund({ receipts });
   }
 
   async #standIn(checks: Check[], hit: Hit, outcome: Outcome): Promise<void> {

@@ -1,6 +1,6 @@
 import { amendSlots, checkedCost, hold, isSlot, policyOf, refund, settle } from "./commands.js";
 import type { Check, Cost, Decision } from "./decision.js";
-import { type Identity, type IdentityValue, toIdentity } from "./identity.js";
+import { Identity, type IdentityValue } from "./identity.js";
 import { Judge } from "./judge.js";
 import { MAX_RULES } from "./rules/policy.js";
 import {
@@ -62,6 +62,7 @@ export interface RuleUsage {
 
 type Work<T> = (decision: Decision) => T | Promise<T>;
 type MaybeDecision = Decision | null | undefined;
+const LIMITER_OPTIONS = "prefix deadlineMs onError onDecision logger";
 const HIT_OPTIONS = "cost limit scope";
 
 export class Limiter {
@@ -85,7 +86,7 @@ export class Limiter {
   }
 
   constructor(server: Server | "memory", options: LimiterOptions = {}) {
-    allowOnly(options, "prefix deadlineMs onError onDecision logger");
+    allowOnly(options, LIMITER_OPTIONS);
     const {
       prefix = "rl:",
       deadlineMs = 250,
@@ -95,9 +96,7 @@ export class Limiter {
     } = options;
     if (typeof prefix !== "string" || /[{}]/.test(prefix))
       bad("prefix", "text without braces", prefix);
-    if (server !== "memory" && (typeof server !== "object" || "sendCommand" in server)) {
-      throw new TypeError("give a Limiter the options of ioredis, or use Limiter.fromUrl");
-    }
+    if (server !== "memory") requireServer(server);
     requireFunctions({
       onDecision,
       "logger.warn": logger.warn ?? null,
@@ -243,7 +242,7 @@ export class Limiter {
 
   /** @internal */
   keyOf(who: Who): string {
-    return `${this.#prefix}{${toIdentity(who).text}}`;
+    return `${this.#prefix}{${(who instanceof Identity ? who : new Identity("id", who)).text}}`;
   }
 
   /** @internal */
@@ -305,6 +304,16 @@ export class Limiter {
     }
     return { checks, cost, options };
   }
+}
+
+/** ioredis ignores what it doesn't know, and would go to localhost or drop an outage policy. */
+function requireServer(server: Server): void {
+  const isForeign = (name: string) => name in server;
+  if (typeof server !== "object" || ["sendCommand", "url", "socket"].some(isForeign)) {
+    throw new TypeError("give a Limiter the options of ioredis, or use Limiter.fromUrl");
+  }
+  const misplaced = LIMITER_OPTIONS.split(" ").find(isForeign);
+  if (misplaced) throw new TypeError(`${misplaced} belongs in the Limiter's second argument`);
 }
 
 function seconds(options: { durationMs: number }): string {

@@ -7,6 +7,7 @@ const MAX_BOOKING_MS = 60_000;
 const OUTAGE_PAUSE_MS = 250;
 const FIRST_SLOT_PAUSE_MS = 5;
 const LAST_SLOT_PAUSE_MS = 100;
+const MAX_SLOT_HINT_MS = 1000;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface Wait {
@@ -68,10 +69,11 @@ export class Waiting {
         const decision = await this.judge.decide(checks, { cost, mode, needsStore: true });
         if (decision.allowed) return decision;
         denial = decision;
-        // A slot may be freed at any time, so only a rate's wait is certain.
+        // A slot may be freed at any time, so its wait is only a hint. A longer one is a ban's.
         for (const { allowed, rule, retryAfterMs } of decision.verdicts) {
-          if (allowed || rule.spec.shadow || rule.spec.algorithm === "concurrent") continue;
-          certainMs = Math.max(certainMs, retryAfterMs ?? 0);
+          const ms = allowed || rule.spec.shadow ? 0 : (retryAfterMs ?? 0);
+          const isHint = rule.spec.algorithm === "concurrent" && ms <= MAX_SLOT_HINT_MS;
+          if (!isHint) certainMs = Math.max(certainMs, ms);
         }
         pauseMs = (certainMs > aheadMs ? certainMs - aheadMs : certainMs) || slotMs;
       } catch (error) {

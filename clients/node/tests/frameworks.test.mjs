@@ -10,7 +10,7 @@ import { byHeader, byUser, Identity, Limiter } from "redis-rl";
 import { RateLimitStore, rateLimit } from "redis-rl/express";
 import * as forFastify from "redis-rl/fastify";
 import * as forFetch from "redis-rl/fetch";
-import { eventually, HOST, inTurn, open, PATIENT, Server } from "./servers.mjs";
+import { eventually, HOST, inTurn, open, PATIENT, program, Server } from "./servers.mjs";
 import { serve } from "./web.mjs";
 
 const ok = (_, res) => res.end();
@@ -240,4 +240,48 @@ test("fetch: on another server, a slot is held until the body ends, is cancelled
     await end(response, request);
     await eventually(async () => !(await scopes(options.limiter)).length);
   }
+});
+
+test("the store takes any key that a caller can cause, and keeps no long one", async (t) => {
+  const limiter = open(t, "memory://");
+  const store = new RateLimitStore({ limiter });
+  const keyGenerator = (req) => req.body.name;
+  const app = express().use(
+    express.json(),
+    expressRateLimit({ limit: 1, keyGenerator, store }),
+    ok,
+  );
+  const { statuses } = await serve(t, app);
+  for (const body of ["{}", '{"name":null}', '{"name":{"toString":1}}', '{"name":["ada"]}']) {
+    assert.deepEqual(await statuses(["/", json(body)], ["/", json(body)]), [200, 429], body);
+  }
+  const code = `const store = new (require("redis-rl/express").RateLimitStore)({ limiter });
+    require("v8").setFlagsFromString("--expose-gc");
+    store.init({ windowMs: 60000, limit: 1 });
+    (async () => {
+      for (let i = 0; i < 500; i++) await store.increment(Buffer.alloc(1e5, i + " ").toString());
+      require("vm").runInNewContext("gc")();
+      console.log(process.memoryUsage().heapUsed, store.prefix.length);
+    })();`;
+  assert.ok(Number.parseInt(await program("memory://", 250, code), 10) < 40e6);
+});
+
+test("Express: a guard sees the method that earlier middleware has set", async (t) => {
+  const limiter = open(t, "memory://");
+  const app = express().use(rateLimit({ limiter, rules: "9/hour" }), (req, _, next) => {
+    req.method = "DELETE";
+    next();
+  });
+  app.use(rateLimit({ limiter, rules: "1/hour", methods: "DELETE" }), ok);
+  assert.deepEqual(await (await serve(t, app)).statuses("/", "/"), [200, 429]);
+});
+
+test("a target whose host is odd is never exempt", async (t) => {
+  const options = { limiter: open(t, "memory://"), rules: "0/hour", exempt: ["/", "/health"] };
+  const first = await serve(t, express().use(rateLimit(options), ok));
+  assert.deepEqual(await first.statuses("http://a:1/health", "http://a;b/health"), [200, 429]);
+  const app = fastify();
+  await app.register(forFastify.rateLimit, options);
+  await app.get("/login", async () => "").ready();
+  assert.deepEqual(await (await serve(t, app.server)).statuses("http://a?b/login"), [429]);
 });

@@ -299,6 +299,14 @@ const CASES = {
     }
   },
 
+  async "a callback that fails without a reason lets no request through"({ site, t }) {
+    t.mock.method(console, "error", () => {});
+    for (const reason of [undefined, "route"]) {
+      const get = await site({ rules: "9/hour", key: () => Promise.reject(reason) });
+      assert.equal((await get()).status, 500);
+    }
+  },
+
   async "an exempt path is served while Redis is frozen"({ site, server, t }) {
     const get = await site({ rules: "9/hour", exempt: "/health" });
     server.freeze();

@@ -23,6 +23,12 @@ const ON_EVERY_STORE = {
     assert.equal((await limiter.hit("b", "2/day", { cost: 3 })).retryAfterMs, null);
   },
 
+  async "a wait for a slot fails at once under a long ban"(limiter) {
+    await limiter.ban("a", { durationMs: 7_200_000 });
+    const options = { timeoutMs: 3_600_000, signal: AbortSignal.timeout(20_000) };
+    await assert.rejects(limiter.wait("a", "1 concurrent", options), WaitTimeoutError);
+  },
+
   async "unrelated limits have separate counts"(limiter) {
     await times(5, () => limiter.hit("a", "100/minute"));
     assert.equal((await limiter.hit("a", new Rule("5/minute", { banMs: 900_000 }))).remaining, 4);
@@ -277,4 +283,9 @@ test("bad settings fail where they are written", () => {
     assert.throws(make, cause);
   }
   assert.ok(Limiter.fromUrl(" Memory:// ", { deadlineMs: "60.0", onError: " LOCAL " }));
+});
+
+test("options that ioredis would ignore are refused", () => {
+  assert.throws(() => new Limiter({ path: "/none", onError: "deny" }), /onError belongs in/);
+  assert.throws(() => new Limiter({ path: "/none", url: "redis://other" }), /fromUrl/);
 });

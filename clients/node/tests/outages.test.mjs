@@ -285,3 +285,28 @@ test("a host name whose first address never answers", async (t) => {
   );
   await connected(open(t, `redis://two.invalid:${server.port}`));
 });
+
+test("a stall leaves no slot taken, and no charge for a hit that did not go ahead", async (t) => {
+  const server = await Server.start(t);
+  const limiter = open(t, server.url, { deadlineMs: 1000 });
+  const rules = "5/hour; 1 concurrent lease 1h";
+  await connected(limiter);
+  const held = await limiter.wait("released", rules);
+  server.freeze();
+  const waiting = limiter.acquire("waited", rules, { timeoutMs: 30_000 }, () => "done");
+  const refusing = [new Rule("5/hour", { onError: "deny" }), "1 concurrent"];
+  const hits = await Promise.all([limiter.hit("passed", rules), limiter.hit("refused", refusing)]);
+  assert.deepEqual([hits[0].allowed, hits[1].allowed], [true, false]);
+  assert.equal(await limiter.release(held), false);
+  server.resume();
+  assert.equal(await waiting, "done");
+  for (const who of ["waited", "passed", "released"]) {
+    const { rules } = await limiter.usage(who);
+    assert.deepEqual(
+      rules.map(({ rule, used }) => [rule, used]),
+      [["5/hour", 1]],
+      who,
+    );
+  }
+  assert.deepEqual(await used(limiter, "refused"), []);
+});

@@ -1,4 +1,5 @@
 import type { Decision } from "../decision.js";
+import { identityOfAny } from "../identity.js";
 import { Limiter } from "../limiter.js";
 import { Rule } from "../rules/rule.js";
 import { allowOnly } from "../settings.js";
@@ -7,15 +8,19 @@ import { allowOnly } from "../settings.js";
 const NO_LIMIT = 10 ** 12;
 const REMEMBERED_HITS = 10_000;
 
+/** A `keyGenerator` may return anything, such as an absent header or a body's long text. */
+const who = (key: unknown) => identityOfAny(key, "id");
+
 /** A store for express-rate-limit. As in its own, a window begins with a caller's first hit. */
 export class RateLimitStore {
   /** The rule's name. Stores with the same name and window share their counts. */
   prefix: string;
   readonly #limiter: Limiter;
   #windowMs = 60_000;
-  /** The latest hits by key, for `decrement`. The older half is dropped when the newer is full. */
+  /** The latest hits by identity, for `decrement`. The older half is dropped when the newer is full. */
   #hits = [new Map<string, Decision[]>(), new Map<string, Decision[]>()] as const;
   #count = 0;
+  #last?: { endMs: number; rule: Rule };
 
   constructor(options: { limiter: Limiter; prefix?: string }) {
     allowOnly(options, "limiter prefix");
@@ -31,26 +36,26 @@ export class RateLimitStore {
   }
 
   async get(key: string): Promise<{ totalHits: number; resetTime: Date }> {
-    return counted(await this.#limiter.peek(key, this.#rule(), { cost: 0 }), 0);
+    return counted(await this.#limiter.peek(who(key), this.#rule(), { cost: 0 }), 0);
   }
 
   async increment(key: string): Promise<{ totalHits: number; resetTime: Date }> {
-    const decision = await this.#limiter.hit(key, this.#rule());
+    const identity = who(key);
+    const decision = await this.#limiter.hit(identity, this.#rule());
     if (++this.#count % REMEMBERED_HITS === 0) this.#hits = [new Map(), this.#hits[0]];
     const [newer] = this.#hits;
-    if (!newer.get(key)?.push(decision)) newer.set(key, [decision]);
+    if (!newer.get(identity.text)?.push(decision)) newer.set(identity.text, [decision]);
     return counted(decision, 1);
   }
 
   async decrement(key: string): Promise<void> {
-    await this.#limiter.refund(this.#hits[0].get(key)?.pop() ?? this.#hits[1].get(key)?.pop());
+    const { text } = who(key);
+    await this.#limiter.refund(this.#hits[0].get(text)?.pop() ?? this.#hits[1].get(text)?.pop());
   }
 
   resetKey(key: string): Promise<void> {
-    return this.#limiter.reset(key, this.#rule());
+    return this.#limiter.reset(who(key), this.#rule());
   }
-
-  #last?: { endMs: number; rule: Rule };
 
   /** A running period keeps its end. Rounding a new one's lets many hits send the same policy. */
   #rule(): Rule {

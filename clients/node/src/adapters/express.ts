@@ -1,7 +1,7 @@
 import type { Request, RequestHandler } from "express";
 import type { Decision } from "../decision.js";
 import { Guard, type GuardOptions, routeScope } from "../http/guard.js";
-import { NodeExchange } from "../http/node.js";
+import { asError, NodeExchange } from "../http/node.js";
 import { templateOf } from "./express-routes.js";
 
 export { RateLimitStore } from "./express-store.js";
@@ -31,7 +31,7 @@ export function rateLimit(options: GuardOptions<Request>): RequestHandler {
         if (response.headersSent) return;
         response.status(refusal.status).set(refusal.headers).end(refusal.body);
       })
-      .catch(next);
+      .catch((reason) => next(asError(reason)));
   };
   return middleware;
 }

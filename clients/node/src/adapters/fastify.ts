@@ -1,7 +1,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { Decision } from "../decision.js";
 import { Guard, type GuardOptions, routeScope } from "../http/guard.js";
-import { NodeExchange } from "../http/node.js";
+import { asError, NodeExchange } from "../http/node.js";
 import { choice } from "../settings.js";
 
 /** `onRequest` (the default) runs before the body is read, `preHandler` after authentication. */
@@ -56,7 +56,7 @@ export async function rateLimit(app: FastifyInstance, defaults: PluginOptions): 
           if (refusal) reply.code(refusal.status).headers(refusal.headers).send(refusal.body);
           else done();
         })
-        .catch(done);
+        .catch((reason) => done(asError(reason)));
     };
   app.addHook("onRequest", at("onrequest"));
   app.addHook("preHandler", at("prehandler"));

@@ -68,12 +68,7 @@ export function rateLimit<Rest extends unknown[]>(
     const outer = exchanges.get(request);
     if (outer) return answer(outer, rest);
     const node = (rest[0] as NodeBindings)?.outgoing && (rest[0] as NodeBindings);
-    const exchange = new FetchExchange(
-      request,
-      request.method,
-      request.url,
-      findPeer(request, rest, node),
-    );
+    const exchange = new FetchExchange(request, request.url, findPeer(request, rest, node));
     exchange.node = node;
     exchanges.set(request, exchange);
     try {

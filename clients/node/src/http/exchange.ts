@@ -4,8 +4,10 @@ import type { RequestView } from "../rules/sources.js";
 import type { Client } from "./address.js";
 import { type HeaderStyle, type ResponseHeaders, writeLimitHeaders } from "./response.js";
 
+export type HasMethod = { method: string };
+
 /** One request and its response, as all the guards on its way see them. An adapter fills it in. */
-export abstract class Exchange<R> implements RequestView<R> {
+export abstract class Exchange<R extends HasMethod> implements RequestView<R> {
   /** As the last guard found it. */
   client?: Client;
   /** The allowed hits so far: where each was counted, and what its rules asked. */
@@ -18,7 +20,6 @@ export abstract class Exchange<R> implements RequestView<R> {
 
   constructor(
     readonly request: R,
-    readonly method: string,
     /** The request's target: a path or a whole URL, with its query. */
     private readonly target: string,
     /** Null for a Unix socket. */
@@ -32,12 +33,22 @@ export abstract class Exchange<R> implements RequestView<R> {
     return this.header(lowerCaseName);
   }
 
+  /** Read afresh, since middleware such as method-override may change it between two guards. */
+  get method(): string {
+    return this.request.method;
+  }
+
   get address(): string {
     return this.client?.address ?? "unknown";
   }
 
   get rawPath(): string {
     return /^(?:[a-z]+:\/\/[^/?#]*)?([^?#]*)/i.exec(this.target)?.[1] || "/";
+  }
+
+  /** Routers disagree on where an odd host ends, and so on the path that follows it. */
+  get hasOddHost(): boolean {
+    return /^[a-z]+:\/\/[\w.:[\]-]*[^\w.:[\]/-]/i.test(this.target);
   }
 
   get path(): string {

@@ -1,7 +1,7 @@
 import { cached } from "../cache.js";
 import { hold, isSlot, refund, settle } from "../commands.js";
 import { type Check, Decision, Verdict } from "../decision.js";
-import { Identity, type IdentityValue, toIdentity } from "../identity.js";
+import { Identity, identityOfAny } from "../identity.js";
 import { isWithin } from "../ip.js";
 import { Limiter } from "../limiter.js";
 import type { Spec } from "../rules/policy.js";
@@ -17,7 +17,7 @@ import {
 } from "../rules/sources.js";
 import { allowOnly, asCount, bad, choice, list, requireFunctions } from "../settings.js";
 import { type AddressOptions, clientFinder, networks } from "./address.js";
-import type { Exchange } from "./exchange.js";
+import type { Exchange, HasMethod } from "./exchange.js";
 import {
   type HeaderStyle,
   jsonRefusal,
@@ -63,7 +63,7 @@ interface Sourced<R> {
 }
 
 /** Applies rules to requests. Every adapter is a thin shell around one. */
-export class Guard<R> {
+export class Guard<R extends HasMethod> {
   readonly #options: GuardOptions<R>;
   readonly #rules: Sourced<R>[];
   readonly #specsIn: (scope: string) => Spec[];
@@ -188,8 +188,11 @@ export class Guard<R> {
 
   async #identify(exchange: Exchange<R>, { missing }: Rule<R>, source: KeySource<R>) {
     const value = await source.read(exchange.request, exchange);
-    if (value instanceof Identity) return value;
-    if (value != null && value !== "") return toIdentity(this.#usable(value), source.kind);
+    if (value != null && value !== "") {
+      return identityOfAny(value, source.kind, () =>
+        this.#logOnce("error", "object", "a key was an object. All such requests share one quota"),
+      );
+    }
     if (source === BY_USER) {
       exchange.onStatus.push(() => {
         if (!userOf(exchange.request)) return;
@@ -202,16 +205,6 @@ export class Guard<R> {
     }
     if (missing === "skip" || missing === "deny") return undefined;
     return new Identity(`no-${source.kind}`, missing === "shared" ? "" : exchange.address);
-  }
-
-  /** A key often comes from a parsed body or query, where the caller can put any JSON value. */
-  #usable(value: NonNullable<unknown>): IdentityValue {
-    if (value instanceof Uint8Array) return value;
-    try {
-      if (String(value) !== "[object Object]") return String(value);
-    } catch {}
-    this.#logOnce("error", "object", "a key was an object. All such requests share one quota");
-    return "object";
   }
 
   #logOnce(level: "warn" | "error", topic: string, message: string): void {
@@ -237,7 +230,7 @@ function stillDue(checks: Check[], paid: Check[]): Check[] {
   });
 }
 
-function exemptions<R>({ allow, exempt = [], methods }: GuardOptions<R>) {
+function exemptions<R extends HasMethod>({ allow, exempt = [], methods }: GuardOptions<R>) {
   const allowed = networks("allow", allow);
   const limited = list(methods).map((method) => method.toUpperCase());
   if (
@@ -257,9 +250,10 @@ function exemptions<R>({ allow, exempt = [], methods }: GuardOptions<R>) {
     exchange.isPreflight ||
     (limited.length > 0 && !limited.includes(exchange.method)) ||
     isWithin(exchange.client?.ip, allowed) ||
-    paths.some((path) =>
+    (paths.some((path) =>
       path.endsWith("*")
         ? exchange.rawPath.startsWith(path.slice(0, -1)) && !/[/\\]\.\./.test(exchange.path)
         : exchange.rawPath === path,
-    );
+    ) &&
+      !exchange.hasOddHost);
 }

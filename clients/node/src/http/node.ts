@@ -3,20 +3,28 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Server, Socket } from "node:net";
 import onHeaders from "on-headers";
-import { Exchange } from "./exchange.js";
+import { Exchange, type HasMethod } from "./exchange.js";
 
 const EXCHANGE = Symbol("redis-rl");
+
+/** Both frameworks take a rejection without a reason for success, and would serve the request. */
+export const asError = (reason: unknown) =>
+  (Object(reason) === reason ? reason : new Error(`a callback failed: ${String(reason)}`)) as Error;
 
 /** Null for a Unix socket. A TCP client that has already gone has no address either. */
 export function peerOf(socket: Socket & { server?: Server }): string | null | undefined {
   return socket.remoteAddress ?? (typeof socket.server?.address() === "string" ? null : undefined);
 }
 
-export class NodeExchange<R> extends Exchange<R> {
+export class NodeExchange<R extends HasMethod> extends Exchange<R> {
   readonly #incoming: IncomingMessage;
   readonly #response: ServerResponse;
 
-  static of<R>(request: R, incoming: IncomingMessage, response: ServerResponse): NodeExchange<R> {
+  static of<R extends HasMethod>(
+    request: R,
+    incoming: IncomingMessage,
+    response: ServerResponse,
+  ): NodeExchange<R> {
     const holder = response as { [EXCHANGE]?: NodeExchange<R> };
     holder[EXCHANGE] ??= new NodeExchange(request, incoming, response);
     return holder[EXCHANGE];
@@ -27,12 +35,7 @@ export class NodeExchange<R> extends Exchange<R> {
     incoming: IncomingMessage & { originalUrl?: string },
     response: ServerResponse,
   ) {
-    super(
-      request,
-      incoming.method ?? "GET",
-      incoming.originalUrl ?? incoming.url ?? "/",
-      peerOf(incoming.socket),
-    );
+    super(request, incoming.originalUrl ?? incoming.url ?? "/", peerOf(incoming.socket));
     this.#incoming = incoming;
     this.#response = response;
     onHeaders(response, () => this.respond(response.statusCode, response));

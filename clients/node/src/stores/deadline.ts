@@ -1,7 +1,7 @@
 const TICKS = 5;
 
 /**
- * Calls `onSilence` when the oldest unanswered call has been the oldest for a whole deadline.
+ * Gives up every unanswered call when the oldest has been the oldest for a whole deadline.
  *
  * It counts a timer's ticks and reads no clock. A blocked event loop makes one late tick, and
  * sockets are read between ticks, so load in this process is never taken for a silent server.
@@ -12,7 +12,7 @@ export class Deadline<T> {
 
   constructor(
     private readonly ms: number,
-    private readonly onSilence: () => void,
+    private readonly giveUp: (call: T) => void,
   ) {}
 
   add(call: T): void {
@@ -40,7 +40,7 @@ export class Deadline<T> {
         watched = oldest;
         ticks = 0;
       } else if (++ticks >= TICKS) {
-        this.onSilence();
+        for (const call of this.pending) if (this.delete(call)) this.giveUp(call);
       }
     }, this.ms / TICKS);
   }

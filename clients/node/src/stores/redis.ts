@@ -11,6 +11,7 @@ const PROBE_PAUSE_MS = 250;
 interface Pending {
   call: Call;
   reject(error: Error): void;
+  reply?: Reply;
 }
 
 /** What is known of one server. Each node of a cluster has its own outages. */
@@ -22,6 +23,8 @@ interface Health {
   isSuspect: boolean;
   /** Why the server counts as down. Calls then fail without waiting. */
   outage?: string;
+  /** Resolves when the latest outage is over. */
+  recovery: Promise<void>;
 }
 
 export class RedisStore implements Store {
@@ -56,13 +59,14 @@ export class RedisStore implements Store {
     const { isSuspect, deadline, log, outage } = health;
     if (outage) {
       log.failed(outage);
-      return Promise.reject(new LimiterError(outage));
+      return Promise.reject(new LimiterError(outage, false, health.recovery));
     }
     const connection = this.#connect();
     return new Promise((resolve, reject) => {
-      const pending = { call, reject };
+      const pending: Pending = { call, reject };
       deadline.add(pending);
       const onReply = (reply: Reply) => {
+        pending.reply = reply;
         if (!deadline.delete(pending)) return;
         health.isSuspect = false;
         // A server that is full or read-only still answers RL.USAGE.
@@ -77,12 +81,12 @@ export class RedisStore implements Store {
           return reject(new LimiterError("CROSSSLOT"));
         }
         const cause = this.#causeOf(error, connection);
-        reject(new LimiterError(cause, call.wasWritten && !isReply));
         if (isReply && connection.isReady && /^(ERR|WRONGTYPE) /.test(cause)) log.rejected(cause);
         else log.failed(cause);
-        if (this.#isServing(error, connection)) return;
+        if (this.#isServing(error, connection)) return reject(new LimiterError(cause));
         if (isSuspect) this.#beginOutage(health, cause, call);
         health.isSuspect = true;
+        reject(new LimiterError(cause, call.wasWritten && !isReply, health.recovery));
       };
       connection.send(call).then(onReply, onError);
     });
@@ -132,35 +136,39 @@ export class RedisStore implements Store {
   }
 
   #healthOf(address: string): Health {
-    let health = this.#health.get(address);
-    if (!health) {
-      const deadline = new Deadline<Pending>(this.deadlineMs, () => {
-        const cause = `no answer within ${this.deadlineMs} ms`;
-        for (const pending of deadline.pending) {
-          deadline.delete(pending);
-          pending.call.isAbandoned = true;
-          pending.reject(new LimiterError(cause, pending.call.wasWritten));
-          this.#beginOutage(health as Health, cause, pending.call);
-        }
-      });
-      const log = new OutageLog(address ? `Redis at ${address}` : "Redis", this.logger);
-      health = { address, deadline, log, isSuspect: false };
-      this.#health.set(address, health);
-    }
+    const known = this.#health.get(address);
+    if (known) return known;
+    const deadline = new Deadline<Pending>(this.deadlineMs, (pending) => {
+      const cause = `no answer within ${this.deadlineMs} ms`;
+      pending.call.isAbandoned = true;
+      this.#beginOutage(health, cause, pending.call);
+      const recovery = health.recovery.then(() => pending.reply);
+      pending.reject(new LimiterError(cause, pending.call.wasWritten, recovery));
+    });
+    const log = new OutageLog(address ? `Redis at ${address}` : "Redis", this.logger);
+    const health = { address, deadline, log, isSuspect: false, recovery: Promise.resolve() };
+    this.#health.set(address, health);
     return health;
   }
 
-  async #beginOutage(health: Health, cause: string, failed: Call): Promise<void> {
-    const isCurrent = () => this.#health.get(health.address) === health;
-    if (health.outage || !isCurrent()) return;
+  #beginOutage(health: Health, cause: string, failed: Call): void {
+    if (health.outage) return;
     health.outage = cause;
+    health.recovery = new Promise((resolve) => this.#probe(health, failed, resolve));
     health.log.failed(cause);
-    while (isCurrent() && !(await this.#answers(health, failed.args[0] as string))) {
+  }
+
+  /** Asks until the server answers, or the store is closed. */
+  async #probe(health: Health, failed: Call, onRecovery: () => void): Promise<void> {
+    while (this.#health.get(health.address) === health) {
+      if (await this.#answers(health, failed.args[0] as string)) {
+        health.outage = undefined;
+        health.isSuspect = false;
+        return onRecovery();
+      }
       await this.#connection?.refresh();
       await sleep(PROBE_PAUSE_MS, undefined, { ref: false });
     }
-    health.outage = undefined;
-    health.isSuspect = false;
   }
 
   /** Probes with a hit that charges nothing, which needs no further right and goes by its key. */
