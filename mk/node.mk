@@ -5,6 +5,7 @@
 NODE_READY := clients/node/node_modules/.package-lock.json
 
 node-client: $(NODE_READY)
+	@$(NEED) node npm
 	cd clients/node && npx tsc
 
 # One test shares a quota with the Python and Rust clients.

@@ -12,6 +12,7 @@ has() {
         ;;
     python-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     nginx) command -v nginx >/dev/null || [ -x /usr/sbin/nginx ] ;;
+    node) [ "$(node -p 'parseInt(process.versions.node) >= 20' 2>/dev/null)" = true ] ;;
     rustfmt) cargo fmt --version >/dev/null 2>&1 ;;
     clippy) cargo clippy --version >/dev/null 2>&1 ;;
     *) command -v "$1" >/dev/null ;;
@@ -40,6 +41,16 @@ stop() {
     exit 1
 }
 
+# A distribution's Node may be too old, and installing it again would not help.
+refuse_old_node() {
+    case " $* " in *" node "*) ;; *) return 0 ;; esac
+    if command -v node >/dev/null && ! has node; then
+        echo "Node 20 or later is needed, and this is $(node --version). Put a newer one on the PATH." >&2
+        exit 1
+    fi
+}
+
+refuse_old_node "$@"
 missing='' apt='' dnf='' brew=''
 for thing; do
     has "$thing" && continue
@@ -74,3 +85,4 @@ $as_root apt-get update -qq || true
 # shellcheck disable=SC2086
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $apt >/dev/null ||
     stop "$missing" "$by_hand"
+refuse_old_node "$@"

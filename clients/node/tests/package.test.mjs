@@ -1,7 +1,7 @@
 // The package as its users get it, outside the checkout.
 
 import assert from "node:assert/strict";
-import { execFile, spawn } from "node:child_process";
+import { execFile, spawn, spawnSync } from "node:child_process";
 import {
   cpSync,
   mkdirSync,
@@ -109,4 +109,19 @@ test("from a git URL, with pnpm", async (t) => {
   const url = `git+file://${repository}#${commit}&path:clients/node`;
   await run(folder, installed(".bin/pnpm"), "add", `--allow-build=redis-rl@${url}`, url);
   assert.equal(await run(folder, process.execPath, "-e", USE), "true 4");
+});
+
+test("the build refuses a Node older than 20", (t) => {
+  const folder = mkdtempSync(join(tmpdir(), "rl-node-"));
+  t.after(() => rmSync(folder, { recursive: true }));
+  const check = (version) => {
+    const pretend = `Object.defineProperty(process.versions, "node", { value: "${version}" })`;
+    writeFileSync(join(folder, "old.cjs"), pretend);
+    const env = { ...process.env, NODE_OPTIONS: `--require "${join(folder, "old.cjs")}"` };
+    return spawnSync(join(ROOT, "scripts/need.sh"), ["node"], { env, encoding: "utf8" });
+  };
+  assert.equal(check("20.0.0").status, 0);
+  const { status, stderr } = check("18.20.4");
+  assert.equal(status, 1);
+  assert.match(stderr, /Node 20 or later is needed/);
 });
