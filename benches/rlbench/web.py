@@ -34,6 +34,8 @@ NODE_CLIENT = "redis-rl"
 NODE_PEERS = ("express-rate-limit", "rate-limiter-flexible")
 
 _SAMPLE_SECONDS = 2
+# Node compiles code once it has run often. Its first requests cost three times as much.
+_NODE_WARM_REQUESTS = 30_000
 
 
 def _check_headers(name: str, port: int) -> None:
@@ -64,6 +66,7 @@ def _compare(
     variants: Mapping[str, str],
     command: Callable[[str, int, str], Sequence[object]],
     connections: int = 64,
+    warm_requests: int = 1,
 ) -> str:
     with ExitStack() as stack:
         redis = stack.enter_context(redis_server(run, core=SPARE_CORE))
@@ -78,7 +81,9 @@ def _compare(
                 serving(MEASURED_CORE, port, command(variant, port, url), env)
             )
             _check_headers(name, port)
-            _wrk(redis, name, port, 1, connections)
+            served = 0.0
+            while served < warm_requests:
+                served += _wrk(redis, name, port, 1, connections)
             servers.append((name, port, pid))
         for turn in run.turns(servers):
             for name, port, pid in turn:
@@ -147,8 +152,10 @@ def express(run: Run) -> str:
     def node(variant: str, port: int, url: str) -> list[object]:
         return ["node", ROOT / "benches/node/server.mjs", *variant.split(), port, url]
 
+    warm_requests = round(_NODE_WARM_REQUESTS * run.scale)
+
     def with_rules(count: int) -> str:
         variants = {name: f"{name} {count}" for name in (BARE, NODE_CLIENT, *NODE_PEERS)}
-        return _compare(run, f"express {count}", variants, node)
+        return _compare(run, f"express {count}", variants, node, warm_requests=warm_requests)
 
     return f"{with_rules(1)}\n\nWith three rules:\n\n{with_rules(3)}"

@@ -12,6 +12,11 @@ type Charged = { receipts: Receipt[] };
 
 export const isSlot = ({ spec }: Check) => spec.algorithm === "concurrent";
 
+export const shareCount = (a: Check, b: Check) => a.spec.id === b.spec.id && a.key === b.key;
+
+export const findRepeat = (checks: Check[]) =>
+  checks.find((check) => checks.find((other) => shareCount(check, other)) !== check);
+
 const hasRate = (checks: Check[], name: string) =>
   checks.some((check) => check.spec.name === name && !isSlot(check));
 
@@ -102,12 +107,8 @@ async function release(receipt: Receipt, retries = 3) {
   return reply;
 }
 
-async function amend(receipt: Receipt, mode: string, words: string[]) {
-  try {
-    const { store, checks, text } = receipt;
-    return await send(store, byKey(checks), [...words, mode, text]);
-  } catch (error) {
-    if (error instanceof LimiterError) return error;
-    throw error;
-  }
+function amend({ store, checks, text }: Receipt, mode: string, words: string[]) {
+  return send(store, byKey(checks), [...words, mode, text]).catch((error) =>
+    error instanceof LimiterError ? error : Promise.reject(error),
+  );
 }

@@ -87,6 +87,7 @@ export class Decision {
   /** Each rule's own result, shadows included. */
   readonly verdicts: readonly Verdict[];
   readonly #receipts: Receipt[];
+  readonly #tightest: Verdict;
 
   /** @internal */
   constructor(verdicts: Verdict[], receipts: Receipt[] = []) {
@@ -103,6 +104,7 @@ export class Decision {
     );
     this.verdicts = verdicts;
     this.#receipts = receipts;
+    this.#tightest = tightest;
   }
 
   /** @internal */
@@ -112,6 +114,6 @@ export class Decision {
 
   /** @internal */
   get tightest(): Verdict {
-    return this.verdicts.reduce(tighter);
+    return this.#tightest;
   }
 }

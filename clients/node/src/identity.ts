@@ -25,8 +25,9 @@ export class Identity {
     }
     const lower = kind.toLowerCase();
     // One character for each byte, so that text and a header's raw bytes are treated alike.
-    const given = Buffer.from(value instanceof Uint8Array ? value : String(value));
-    const bytes = normalised(lower, given.toString("latin1"));
+    const given = value instanceof Uint8Array ? value : String(value);
+    const isAscii = typeof given === "string" && /^[ -~]*$/.test(given);
+    const bytes = normalised(lower, isAscii ? given : Buffer.from(given).toString("latin1"));
     const isSecret = lower === "secret" || lower.startsWith("header.");
     const isPlain = !isSecret && /^[\w.:/@-]{0,64}$/.test(bytes);
     this.text = `${lower}:${isPlain ? bytes : `#${sha256(Buffer.from(bytes, "latin1")).slice(0, 32)}`}`;

@@ -21,10 +21,7 @@ export interface Hit {
   needsStore?: boolean;
 }
 
-interface Outcome {
-  verdicts: Verdict[];
-  receipts: Receipt[];
-}
+type Outcome = { verdicts: Verdict[]; receipts: Receipt[] };
 
 /** Turns checks into a decision: by the store, or by the outage policy when Redis fails. */
 export class Judge {

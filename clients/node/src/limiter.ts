@@ -1,4 +1,13 @@
-import { amendSlots, checkedCost, hold, isSlot, policyOf, refund, settle } from "./commands.js";
+import {
+  amendSlots,
+  checkedCost,
+  findRepeat,
+  hold,
+  isSlot,
+  policyOf,
+  refund,
+  settle,
+} from "./commands.js";
 import type { Check, Cost, Decision } from "./decision.js";
 import { Identity, type IdentityValue } from "./identity.js";
 import { Judge } from "./judge.js";
@@ -46,10 +55,10 @@ export interface WaitOptions extends HitOptions {
 }
 
 export type Who = Identity | IdentityValue;
+type Pairs = readonly (readonly [Who, Rules])[] | ReadonlyMap<Who, Rules>;
 /** One identity and its rules, or several such pairs, which pass or fail together. */
 export type HitArguments<Options> =
-  | [who: Who, rules: Rules, options?: Options]
-  | [pairs: readonly (readonly [Who, Rules])[] | ReadonlyMap<Who, Rules>, options?: Options];
+  [who: Who, rules: Rules, options?: Options] | [pairs: Pairs, options?: Options];
 
 export interface RuleUsage {
   rule: string;
@@ -105,10 +114,8 @@ export class Limiter {
     const policy = outagePolicy(onError);
     const ms = count("deadlineMs", deadlineMs, 1, 3_600_000);
     this.logger = logger;
-    this.judge = new Judge(
-      server === "memory" ? new MemoryStore() : new RedisStore(server, ms, logger),
-      policy,
-    );
+    const store = server === "memory" ? new MemoryStore() : new RedisStore(server, ms, logger);
+    this.judge = new Judge(store, policy);
     this.#prefix = prefix;
     this.#waiting = new Waiting(this.judge, (denial) => this.report(denial));
     this.#onDecision = onDecision;
@@ -144,12 +151,8 @@ export class Limiter {
   /** Waits as `wait` does, runs `work` while it renews the hit's slots, and then frees them. */
   acquire<T>(who: Who, rules: Rules, work: Work<T>): Promise<T>;
   acquire<T>(who: Who, rules: Rules, options: WaitOptions, work: Work<T>): Promise<T>;
-  acquire<T>(pairs: HitArguments<never>[0] & object, work: Work<T>): Promise<T>;
-  acquire<T>(
-    pairs: HitArguments<never>[0] & object,
-    options: WaitOptions,
-    work: Work<T>,
-  ): Promise<T>;
+  acquire<T>(pairs: Pairs, work: Work<T>): Promise<T>;
+  acquire<T>(pairs: Pairs, options: WaitOptions, work: Work<T>): Promise<T>;
   async acquire<T>(...args: unknown[]): Promise<T> {
     const work = args.pop() as Work<T>;
     requireFunctions({ "the last argument of acquire": work ?? null });
@@ -214,13 +217,7 @@ export class Limiter {
     options: { durationMs: number; scope?: string },
   ): Promise<void> {
     const policy = this.#policy(who, rule, options, "durationMs scope");
-    await this.#operate(
-      "RL.OVERRIDE",
-      who,
-      policy,
-      String(count("limit", limit)),
-      seconds(options),
-    );
+    await this.#operate("RL.OVERRIDE", who, policy, `${count("limit", limit)}`, seconds(options));
   }
 
   /** Makes every rule deny this identity. A duration of 0 lifts the ban. */
@@ -278,12 +275,11 @@ export class Limiter {
     const checks = pairs.flatMap(([who, rules]) => this.#checks(who, rules, options.scope));
     count("the number of rules", checks.length, 1, MAX_RULES);
     const cost = options.cost === undefined ? undefined : checkedCost(checks, options.cost);
+    const repeat = findRepeat(checks);
+    if (repeat) throw new RangeError(`the rule '${repeat.spec.text}' is given twice`);
     let takesLimit = false;
     for (const check of checks) {
-      const { rule, key, spec } = check;
-      if (checks.find((other) => other.key === key && other.spec.id === spec.id) !== check) {
-        throw new RangeError(`the rule '${spec.text}' is given twice`);
-      }
+      const { rule, spec } = check;
       const hasCost =
         typeof cost === "object" ? Object.hasOwn(cost, spec.name ?? "") : cost !== undefined;
       for (const [option] of rule.callbacks) {

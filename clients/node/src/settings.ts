@@ -37,8 +37,8 @@ export function headerName(value: string): string {
 
 /** Refuses a misspelt option, which would otherwise leave a limit quietly at its default. */
 export function allowOnly(options: object, names: string): void {
-  const known = names.split(" ");
   for (const name in options) {
+    const known = names.split(" ");
     if (!known.includes(name)) bad("an option", `one of ${known.join(", ")}`, name);
   }
 }

@@ -55,7 +55,8 @@ const CHECKS = {
 
   async exemptions({ exempt, path, is_exempt }) {
     const guard = new Guard({ limiter: Limiter.fromUrl("memory://"), rules: "0/s", exempt });
-    const exchange = Object.assign(new Exchange({}, "GET", path, "192.0.2.1"), { header() {} });
+    const request = { method: "GET", url: path };
+    const exchange = Object.assign(new Exchange(request, "192.0.2.1"), { header() {} });
     assert.equal((await guard.admit(exchange)) === undefined, is_exempt);
   },
 

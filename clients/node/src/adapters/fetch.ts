@@ -33,6 +33,9 @@ class FetchExchange extends Exchange<Request> {
   }
 }
 
+const NO_ADDRESS =
+  "this server gives no address, so limits by address have one quota for all. Set peer or trustedHops";
+
 const exchanges = new WeakMap<Request, FetchExchange>();
 
 /** The decision of the last limit that applied to a request. */
@@ -46,16 +49,10 @@ export function rateLimit<Rest extends unknown[]>(
 ): (request: Request, ...rest: Rest) => Promise<Response> {
   requireFunctions({ peer, handler: handler ?? null });
   const guard = new Guard(options);
-  let hasWarned = false;
   const findPeer = (request: Request, rest: Rest, node?: NodeBindings) => {
     if (peer) return peer(request, ...rest);
     if (node) return peerOf(node.incoming.socket);
-    if (!hasWarned && !options.trustedHops) {
-      options.limiter.logger.warn(
-        "redis-rl: this server gives no address, so limits by address have one quota for all. Set peer or trustedHops",
-      );
-    }
-    hasWarned = true;
+    if (!options.trustedHops) guard.logOnce("warn", NO_ADDRESS);
     return undefined;
   };
   const answer = async (exchange: FetchExchange, rest: Rest) => {
@@ -68,7 +65,7 @@ export function rateLimit<Rest extends unknown[]>(
     const outer = exchanges.get(request);
     if (outer) return answer(outer, rest);
     const node = (rest[0] as NodeBindings)?.outgoing && (rest[0] as NodeBindings);
-    const exchange = new FetchExchange(request, request.url, findPeer(request, rest, node));
+    const exchange = new FetchExchange(request, findPeer(request, rest, node));
     exchange.node = node;
     exchanges.set(request, exchange);
     try {

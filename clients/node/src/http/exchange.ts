@@ -4,10 +4,11 @@ import type { RequestView } from "../rules/sources.js";
 import type { Client } from "./address.js";
 import { type HeaderStyle, type ResponseHeaders, writeLimitHeaders } from "./response.js";
 
-export type HasMethod = { method: string };
+/** What the requests of all frameworks have. */
+export type HttpRequest = { method: string; url: string; originalUrl?: string };
 
 /** One request and its response, as all the guards on its way see them. An adapter fills it in. */
-export abstract class Exchange<R extends HasMethod> implements RequestView<R> {
+export abstract class Exchange<R extends HttpRequest> implements RequestView<R> {
   /** As the last guard found it. */
   client?: Client;
   /** The allowed hits so far: where each was counted, and what its rules asked. */
@@ -20,11 +21,14 @@ export abstract class Exchange<R extends HasMethod> implements RequestView<R> {
 
   constructor(
     readonly request: R,
-    /** The request's target: a path or a whole URL, with its query. */
-    private readonly target: string,
     /** Null for a Unix socket. */
     readonly peer: string | null | undefined,
   ) {}
+
+  /** The request's target: a path or a whole URL, with its query. */
+  private get target(): string {
+    return this.request.originalUrl ?? this.request.url;
+  }
 
   /** All of a header's lines, joined by commas. */
   abstract header(lowerCaseName: string): string | undefined;
@@ -60,6 +64,12 @@ export abstract class Exchange<R extends HasMethod> implements RequestView<R> {
     if (this.method !== "OPTIONS" || this.header("transfer-encoding")) return false;
     const isEmpty = (this.header("content-length") ?? "0") === "0";
     return isEmpty && !!this.header("origin") && !!this.header("access-control-request-method");
+  }
+
+  /** What earlier guards have charged in a store. */
+  chargedAt(location: unknown): Check[] {
+    if (!this.hits.length) return [];
+    return this.hits.flatMap((hit) => (hit.location === location ? hit.checks : []));
   }
 
   /** Has the response's headers describe this decision, unless an earlier one is tighter. */

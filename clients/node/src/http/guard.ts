@@ -1,5 +1,5 @@
 import { cached } from "../cache.js";
-import { hold, isSlot, refund, settle } from "../commands.js";
+import { findRepeat, hold, isSlot, refund, settle, shareCount } from "../commands.js";
 import { type Check, Decision, Verdict } from "../decision.js";
 import { Identity, identityOfAny } from "../identity.js";
 import { isWithin } from "../ip.js";
@@ -17,7 +17,7 @@ import {
 } from "../rules/sources.js";
 import { allowOnly, asCount, bad, choice, list, requireFunctions } from "../settings.js";
 import { type AddressOptions, clientFinder, networks } from "./address.js";
-import type { Exchange, HasMethod } from "./exchange.js";
+import type { Exchange, HttpRequest } from "./exchange.js";
 import {
   type HeaderStyle,
   jsonRefusal,
@@ -48,6 +48,8 @@ export interface GuardOptions<R> extends AddressOptions {
 }
 
 const ADDRESS_OPTIONS = ["trustedProxies", "trustedHops", "addressHeader", "ipv6Prefix"] as const;
+const LATE_USER =
+  "request.user was set after the limiter ran, so byUser saw no user. Authenticate first";
 const METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
 
 /** A route's scope, such as `GET/users/{id}`, from a template such as `/users/:id`. */
@@ -60,10 +62,12 @@ export function routeScope(method: string, template: string | undefined): string
 interface Sourced<R> {
   rule: Rule<R>;
   source: KeySource<R>;
+  /** Whether its identity is that of the rule before it, and need not be read again. */
+  sharesKey: boolean;
 }
 
 /** Applies rules to requests. Every adapter is a thin shell around one. */
-export class Guard<R extends HasMethod> {
+export class Guard<R extends HttpRequest> {
   readonly #options: GuardOptions<R>;
   readonly #rules: Sourced<R>[];
   readonly #specsIn: (scope: string) => Spec[];
@@ -84,14 +88,18 @@ export class Guard<R extends HasMethod> {
     const source = toSource(key);
     const rules = toRules(options.rules);
     this.#options = options;
-    this.#rules = rules.map((rule) => ({ rule, source: rule.key ?? source }));
+    this.#rules = rules.map((rule, i) => {
+      const before = rules[i - 1];
+      const sharesKey = before?.missing === rule.missing && before.key === rule.key;
+      return { rule, source: rule.key ?? source, sharesKey };
+    });
     this.#specsIn = cached((scope) =>
       rules.map(({ spec }) =>
         scope && spec.scope === undefined ? withOption(spec, "scope", scope) : spec,
       ),
     );
     if (group !== undefined) this.#specsIn(group || bad("group", "text that is not empty", group));
-    this.#findClient = clientFinder(options, (topic, text) => this.#logOnce("warn", topic, text));
+    this.#findClient = clientFinder(options, (topic, text) => this.logOnce("warn", text, topic));
     this.#hasAddressOptions = ADDRESS_OPTIONS.some((name) => options[name] !== undefined);
     this.#isExempt = exemptions(options);
     this.#style = choice("headers", headers, ["true", "false", "ietf"]);
@@ -107,28 +115,28 @@ export class Guard<R extends HasMethod> {
     if (this.#isExempt(exchange) || (skip && (await skip(request, exchange)))) return undefined;
     const checks: Check[] = [];
     let decision: Decision | undefined;
+    let key: string | undefined;
     for (const [i, spec] of this.#specsIn(group ?? route).entries()) {
-      const { rule, source } = this.#rules[i] as Sourced<R>;
-      const identity =
-        source === BY_IP ? exchange.client.identity : await this.#identify(exchange, rule, source);
-      const chosen = !identity
-        ? "missing"
-        : rule.callbacks.length
-          ? await this.#choose(exchange, rule, spec)
-          : spec;
-      if (typeof chosen === "object") {
-        checks.push({ key: limiter.keyOf(identity as Identity), rule, spec: chosen });
-      } else if (chosen !== "unlimited" && !spec.shadow && (identity || rule.missing === "deny")) {
-        decision = new Decision([new Verdict(rule, [0, 0, -1, -1, spec.limit], chosen)]);
+      const { rule, source, sharesKey } = this.#rules[i] as Sourced<R>;
+      if (!sharesKey) {
+        const identity =
+          source === BY_IP
+            ? exchange.client.identity
+            : await this.#identify(exchange, rule, source);
+        key = identity && limiter.keyOf(identity);
+      }
+      const chosen = key && rule.callbacks.length ? await this.#choose(exchange, rule, spec) : spec;
+      if (key && typeof chosen === "object") {
+        checks.push({ key, rule, spec: chosen });
+      } else if (!spec.shadow && (key ? chosen === "cost" : rule.missing === "deny")) {
+        const verdict = new Verdict(rule, [0, 0, -1, -1, spec.limit], key ? "cost" : "missing");
+        decision = new Decision([verdict]);
         break;
       }
     }
     const { location } = limiter.judge.store;
     if (!decision) {
-      const paid = exchange.hits
-        .filter((hit) => hit.location === location)
-        .flatMap((hit) => hit.checks);
-      const due = stillDue(checks, paid);
+      const due = stillDue(checks, exchange.chargedAt(location));
       if (!due.length) return undefined;
       decision = await limiter.judge.decide(due, {});
     }
@@ -147,7 +155,7 @@ export class Guard<R extends HasMethod> {
         try {
           if (await refundIf(status)) await settle(decision, 0);
         } catch (error) {
-          this.#logOnce("error", "refundIf", `refundIf failed: ${error}`);
+          this.logOnce("error", `refundIf failed: ${error}`, "refundIf");
         }
       });
     }
@@ -167,15 +175,9 @@ export class Guard<R extends HasMethod> {
         value = await callback(exchange.request, exchange);
       } catch (error) {
         // Such as `request.body.items.length` for a body without items: the caller's fault.
-        const isUnreadable = [TypeError, RangeError, SyntaxError].some(
-          (kind) => error instanceof kind,
-        );
-        if (option !== "cost" || !isUnreadable) throw error;
-        this.#logOnce(
-          "warn",
-          "cost",
-          `a cost callback failed, which is a 400: ${(error as Error).name}`,
-        );
+        const kind = [TypeError, RangeError, SyntaxError].find((kind) => error instanceof kind);
+        if (option !== "cost" || !kind) throw error;
+        this.logOnce("warn", `a cost callback failed, which is a 400: ${kind.name}`);
         return "cost";
       }
       if (value == null) continue;
@@ -190,24 +192,20 @@ export class Guard<R extends HasMethod> {
     const value = await source.read(exchange.request, exchange);
     if (value != null && value !== "") {
       return identityOfAny(value, source.kind, () =>
-        this.#logOnce("error", "object", "a key was an object. All such requests share one quota"),
+        this.logOnce("error", "a key was an object. All such requests share one quota"),
       );
     }
     if (source === BY_USER) {
       exchange.onStatus.push(() => {
-        if (!userOf(exchange.request)) return;
-        this.#logOnce(
-          "error",
-          "user",
-          "request.user was set after the limiter ran, so byUser saw no user. Authenticate first",
-        );
+        if (userOf(exchange.request)) this.logOnce("error", LATE_USER);
       });
     }
     if (missing === "skip" || missing === "deny") return undefined;
     return new Identity(`no-${source.kind}`, missing === "shared" ? "" : exchange.address);
   }
 
-  #logOnce(level: "warn" | "error", topic: string, message: string): void {
+  /** A message whose wording depends on the request needs a fixed `topic`. */
+  logOnce(level: "warn" | "error", message: string, topic = message): void {
     if (!this.#logged.has(topic)) this.#options.limiter.logger[level](`redis-rl: ${message}`);
     this.#logged.add(topic);
   }
@@ -215,9 +213,9 @@ export class Guard<R extends HasMethod> {
 
 /** A count that one request meets twice is charged once, at its higher cost and lower limit. */
 function stillDue(checks: Check[], paid: Check[]): Check[] {
-  if (checks.length + paid.length < 2) return checks;
+  if (!paid.length && !findRepeat(checks)) return checks;
   return checks.flatMap((check) => {
-    const isSame = ({ key, spec }: Check) => key === check.key && spec.id === check.spec.id;
+    const isSame = (other: Check) => shareCount(check, other);
     const [twins, earlier] = [checks.filter(isSame), paid.filter(isSame)];
     const strictest = twins.reduce((a, b) => (b.spec.limit < a.spec.limit ? b : a));
     if (check !== strictest || (earlier.length && isSlot(check))) return [];
@@ -230,7 +228,7 @@ function stillDue(checks: Check[], paid: Check[]): Check[] {
   });
 }
 
-function exemptions<R extends HasMethod>({ allow, exempt = [], methods }: GuardOptions<R>) {
+function exemptions<R extends HttpRequest>({ allow, exempt = [], methods }: GuardOptions<R>) {
   const allowed = networks("allow", allow);
   const limited = list(methods).map((method) => method.toUpperCase());
   if (

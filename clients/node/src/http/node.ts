@@ -3,7 +3,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Server, Socket } from "node:net";
 import onHeaders from "on-headers";
-import { Exchange, type HasMethod } from "./exchange.js";
+import { Exchange, type HttpRequest } from "./exchange.js";
 
 const EXCHANGE = Symbol("redis-rl");
 
@@ -16,46 +16,46 @@ export function peerOf(socket: Socket & { server?: Server }): string | null | un
   return socket.remoteAddress ?? (typeof socket.server?.address() === "string" ? null : undefined);
 }
 
-export class NodeExchange<R extends HasMethod> extends Exchange<R> {
-  readonly #incoming: IncomingMessage;
-  readonly #response: ServerResponse;
+export class NodeExchange<R extends HttpRequest> extends Exchange<R> {
+  // Express gives each request and response a shape of its own, which makes every access slow.
+  readonly #headers: IncomingMessage["headers"];
 
-  static of<R extends HasMethod>(
+  static of<R extends HttpRequest>(
     request: R,
     incoming: IncomingMessage,
     response: ServerResponse,
-  ): NodeExchange<R> {
+  ) {
     const holder = response as { [EXCHANGE]?: NodeExchange<R> };
-    holder[EXCHANGE] ??= new NodeExchange(request, incoming, response);
-    return holder[EXCHANGE];
+    const exchange = holder[EXCHANGE] ?? new NodeExchange(request, incoming, response);
+    holder[EXCHANGE] = exchange;
+    return exchange;
   }
 
   private constructor(
     request: R,
-    incoming: IncomingMessage & { originalUrl?: string },
-    response: ServerResponse,
+    private readonly incoming: IncomingMessage,
+    private readonly response: ServerResponse,
   ) {
-    super(request, incoming.originalUrl ?? incoming.url ?? "/", peerOf(incoming.socket));
-    this.#incoming = incoming;
-    this.#response = response;
+    super(request, peerOf(incoming.socket));
+    this.#headers = incoming.headers;
     onHeaders(response, () => this.respond(response.statusCode, response));
   }
 
   header(name: string): string | undefined {
-    return this.#incoming.headers[name]?.toString();
+    return this.#headers[name]?.toString();
   }
 
   override firstHeader(name: string): string | undefined {
     const joined = this.header(name);
     if (!joined?.includes(", ")) return joined;
-    const lines = this.#incoming.rawHeaders;
+    const lines = this.incoming.rawHeaders;
     const at = lines.findIndex((text, i) => i % 2 === 0 && text.toLowerCase() === name);
     return at < 0 ? joined : lines[at + 1];
   }
 
   /** Call this after each guard, so that its slots are freed when the response ends. */
   watchEnd(): void {
-    if (this.onEnd.length) whenEnded(this.#incoming.socket, this.#response, () => this.end());
+    if (this.onEnd.length) whenEnded(this.incoming.socket, this.response, () => this.end());
   }
 }
 

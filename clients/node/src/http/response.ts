@@ -1,6 +1,6 @@
 // What HTTP clients are told, in any framework.
 
-import type { Decision, Verdict } from "../decision.js";
+import type { Decision, Origin, Verdict } from "../decision.js";
 
 /** The response to a refused request. `Retry-After` and the rate-limit headers are added. */
 export interface Refusal {
@@ -25,20 +25,19 @@ export interface ResponseHeaders {
   removeHeader(name: string): unknown;
 }
 
+/** The refusals that are not for a limit, and so have no rate-limit headers. */
+const CAUSES: Partial<Record<Origin, [status: number, detail: string]>> = {
+  policy: [503, "Rate limiting is unavailable"],
+  cost: [400, "Invalid cost"],
+};
 const X_NAMES = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"];
 const IETF_NAMES = ["ratelimit-policy", "ratelimit"];
 
 const seconds = (ms: number | null) => (ms === null ? null : Math.ceil(ms / 1000));
 const retryAfter = ({ retryAfterMs }: Verdict) => seconds(retryAfterMs === 0 ? 1 : retryAfterMs);
 
-export function jsonRefusal(decision: Decision): Refusal {
-  const { tightest } = decision;
-  const [status, detail] =
-    tightest.origin === "policy"
-      ? [503, "Rate limiting is unavailable"]
-      : tightest.origin === "cost"
-        ? [400, "Invalid cost"]
-        : [429, "Too many requests"];
+export function jsonRefusal({ tightest }: Decision): Refusal {
+  const [status, detail] = CAUSES[tightest.origin] ?? [429, "Too many requests"];
   return { status, body: { detail, retry_after: retryAfter(tightest), rule: tightest.rule.label } };
 }
 
@@ -65,7 +64,7 @@ export function writeLimitHeaders(
   atMs: number,
 ): void {
   const { origin, rule, limit, remaining, resetAfterMs } = verdict;
-  if (style === "false" || rule.spec.shadow || origin === "policy" || origin === "cost") return;
+  if (style === "false" || rule.spec.shadow || CAUSES[origin]) return;
   const isIetf = style === "ietf";
   const names = isIetf ? IETF_NAMES : X_NAMES;
   const firstLine = (name: string) => {

@@ -160,17 +160,14 @@ export class Connection {
       });
   }
 
-  /** A deposed master accepts hits for some seconds, so follow the sentinel's announcement. */
+  /**
+   * A deposed master accepts hits for some seconds, so follow the sentinel's announcement.
+   * The `failoverDetector` of ioredis does the same, on sockets that keep the process alive.
+   */
   #watch(server: Server, address: object): Redis {
     const { sentinelUsername: username, sentinelPassword: password, sentinelTLS: tls } = server;
-    const sentinel = new Redis({
-      port: 26379,
-      ...address,
-      username,
-      password,
-      tls,
-      ...NODE_OPTIONS,
-    });
+    const options = { port: 26379, ...address, username, password, tls };
+    const sentinel = new Redis({ ...options, ...NODE_OPTIONS });
     sentinel.on("connect", () => sentinel.stream.unref()).on("error", ignore);
     sentinel.on("message", (_, text) => text.startsWith(`${server.name} `) && this.retire());
     sentinel.subscribe("+switch-master").catch(ignore);

@@ -40,11 +40,8 @@ export class RedisStore implements Store {
     private readonly logger: Logger,
   ) {
     const { host = "localhost", port = 6379, db = 0, path, sentinels, cluster } = server;
-    this.location = JSON.stringify([
-      cluster ?? sentinels ?? path ?? [host, port],
-      server.name ?? "",
-      db,
-    ]);
+    const place = cluster ?? sentinels ?? path ?? [host, port];
+    this.location = JSON.stringify([place, server.name ?? "", db]);
     // Connecting now gets a descriptor before a flood of requests can take them all.
     this.#connect();
   }
