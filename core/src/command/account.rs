@@ -266,7 +266,11 @@ impl<'a> Account<'a> {
     fn note_mark(&mut self) {
         if self.gauge.is_idle() {
             let head = self.entry.change_head();
-            (head.limit, head.used) = (self.rule.limit, Use::None);
+            head.limit = self.rule.limit;
+            // A list that has ended may be large, and must not stay for as long as a ban does.
+            if let Use::Log { .. } = head.used {
+                head.used = Use::None;
+            }
         }
         self.note_write();
     }

@@ -73,12 +73,6 @@ impl Count {
         };
     }
 
-    /// Makes it final that the use has ended, whatever limit or `until` later calls bring.
-    pub fn forget_use(&mut self) {
-        (self.bucket.level, self.period.used, self.last_limit) = (0, 0, None);
-        self.charges.clear();
-    }
-
     pub fn starts_afresh(&self, rule: &Rule, now: i64) -> bool {
         self.last_write > now + MINUTE + rule.window_ms as i64
     }

@@ -183,11 +183,10 @@ impl Keys {
             let wait = longer(wait, Some(ban.max(new_ban)));
             if new_ban > 0 && !matches!(mode, Mode::Peek) {
                 ban = new_ban;
+                let is_idle = self.count(line, now).used(&line.1, now) == 0;
                 self.change(line, now, |count| {
                     count.banned_until = now + ban;
-                    if count.used(&line.1, now) == 0 {
-                        count.forget_use();
-                    }
+                    count.last_limit.take_if(|_| is_idle);
                     count.last_write = count.present(now);
                 });
             }
