@@ -29,7 +29,8 @@ pub struct Check {
 }
 
 impl Check {
-    /// Takes a check without a method or a host only if no limit could go unapplied for lack of it.
+    /// Reads a proxy's check. The method and the host may be missing only if no limit depends on
+    /// them.
     pub fn read(mut request: Parts, peer: SocketAddr, needs: Needs) -> Result<Self, String> {
         let deny = match request.uri.query() {
             None | Some("") => None,
@@ -111,7 +112,8 @@ fn path_of(target: &[u8]) -> &[u8] {
     }
 }
 
-/// A target such as `*` gets a start that no exemption has.
+/// The path as a `Uri`. A target without a leading slash, such as `*`, gets `/./` before it, so
+/// that it matches no exempt path.
 fn uri(path: &[u8]) -> Option<Uri> {
     let mut text = String::from(if path.starts_with(b"/") { "" } else { "/./" });
     text.extend(percent_encode(path, NOT_IN_A_PATH));

@@ -31,8 +31,8 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
         SocketAddr::V6(_) => TcpSocket::new_v6(),
     }?;
     socket.set_reuseaddr(true)?;
-    // A proxy's idle connections are never timed out, since a check could be lost in the closing.
-    // The system's probes end those of a proxy that has vanished.
+    // A proxy's idle connections are never timed out, since a check could be lost as one closes.
+    // TCP keep-alive ends the connections of a proxy that has vanished.
     socket.set_keepalive(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)

@@ -28,7 +28,7 @@ impl Condition {
             && self.path.as_ref().is_none_or(path_matches)
     }
 
-    /// Whether it is plain from the two that this holds wherever `other` does.
+    /// Whether this certainly holds for every request for which `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         let covers_path =
             |it: &PathPattern| other.path.as_ref().is_some_and(|path| it.covers(path));

@@ -81,8 +81,8 @@ impl PathPattern {
 
     fn matches_reading(&self, path: &str) -> bool {
         if path.contains("/../") {
-            // A server may resolve all of them, none, or only those that were not encoded. So it is
-            // enough that the pattern's segments are there in their order.
+            // A server may resolve every `..`, none, or only those that were not encoded. So it is
+            // enough that the path has the pattern's segments in their order.
             let mut segments = path.split_inclusive('/');
             let mut wanted = self.folded.split_inclusive('/');
             wanted.all(|wanted| segments.any(|segment| segment.starts_with(wanted)))
