@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 
 const LONGEST_PLAIN_VALUE: usize = 64;
 pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
-const UNKNOWN_ADDRESS: &str = "unknown";
 
 /// The owner of a quota. Identities of different kinds never share one, whatever their values.
 ///
@@ -46,17 +45,30 @@ impl Identity {
     /// address stands for its /56. Other text gives `ip:unknown`, as a request without a peer does.
     pub fn ip(address: &str) -> Self {
         let address = address.trim();
-        let text = match address.parse::<IpNet>() {
-            Ok(IpNet::V4(host)) if host.prefix_len() == 32 => host.addr().to_string(),
-            Ok(network) => network.trunc().to_string(),
-            Err(_) => group(parse_address(address), DEFAULT_IPV6_PREFIX),
-        };
-        Self::new("ip", text.as_bytes())
+        match address.parse::<IpNet>() {
+            Ok(IpNet::V4(host)) if host.prefix_len() == 32 => Self(format!("ip:{}", host.addr())),
+            Ok(network) => Self(format!("ip:{}", network.trunc())),
+            Err(_) => Self::of_client(parse_address(address), DEFAULT_IPV6_PREFIX),
+        }
     }
 
     /// A client address, for a layer whose `ipv6_prefix` is not the default.
     pub fn address(address: IpAddr, ipv6_prefix: u8) -> Self {
-        Self::new("ip", group(Some(address), ipv6_prefix).as_bytes())
+        Self::of_client(Some(address), ipv6_prefix)
+    }
+
+    /// One IPv6 subscriber has a whole network to choose from.
+    pub(crate) fn of_client(address: Option<IpAddr>, ipv6_prefix: u8) -> Self {
+        let mut text = String::with_capacity(LONGEST_PLAIN_VALUE);
+        _ = match address.map(|address| address.to_canonical()) {
+            Some(IpAddr::V4(address)) => write!(text, "ip:{address}"),
+            Some(IpAddr::V6(address)) => {
+                let network = Ipv6Net::new_assert(address, ipv6_prefix.min(128));
+                write!(text, "ip:{}", network.trunc())
+            }
+            None => write!(text, "ip:unknown"),
+        };
+        Self(text)
     }
 
     /// A percent-decoded path. It is taken without `//`, `.`, `..` and a trailing slash.
@@ -124,17 +136,6 @@ pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {
         }
     };
     Some(address.to_canonical())
-}
-
-/// The address as it stands in a key. One IPv6 subscriber has a whole network to choose from.
-pub(crate) fn group(address: Option<IpAddr>, ipv6_prefix: u8) -> String {
-    match address.map(|address| address.to_canonical()) {
-        Some(IpAddr::V4(address)) => address.to_string(),
-        Some(IpAddr::V6(address)) => Ipv6Net::new_assert(address, ipv6_prefix.min(128))
-            .trunc()
-            .to_string(),
-        None => UNKNOWN_ADDRESS.into(),
-    }
 }
 
 /// The path without empty segments, `.` and `..`.

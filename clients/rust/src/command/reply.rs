@@ -134,13 +134,14 @@ impl FromRedisValue for RuleVerdict {
 
 impl FromRedisValue for EachVerdict {
     fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
-        let Some([receipt, rules @ ..]) = value.as_sequence() else {
-            return Err(unexpected("a receipt and decisions", &value));
+        let mut items = match value {
+            Value::Array(items) if !items.is_empty() => items,
+            _ => return Err(unexpected("a receipt and decisions", &value)),
         };
-        Ok(Self {
-            receipt: Some(String::from_redis_value_ref(receipt)?).filter(|text| text != "-"),
-            rules: RuleVerdict::from_redis_value_refs(rules)?,
-        })
+        let rules = RuleVerdict::from_redis_value_refs(&items[1..])?;
+        let receipt = String::from_redis_value(items.swap_remove(0))?;
+        let receipt = Some(receipt).filter(|text| text != "-");
+        Ok(Self { receipt, rules })
     }
 }
 

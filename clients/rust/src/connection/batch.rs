@@ -17,17 +17,24 @@ pub(crate) struct Failure {
     pub error: RedisError,
     /// The command, if the server has certainly not run it, so that it may be sent again.
     pub not_run: Option<Box<Cmd>>,
+    /// After a time-out: the reply, should the server send it after all.
+    pub late: Option<oneshot::Receiver<Reply>>,
 }
 
 impl Failure {
     pub fn before_running(error: RedisError, cmd: Cmd) -> Self {
-        let not_run = Some(Box::new(cmd));
-        Self { error, not_run }
+        Self {
+            not_run: Some(Box::new(cmd)),
+            ..Self::in_doubt(error)
+        }
     }
 
     pub fn in_doubt(error: RedisError) -> Self {
-        let not_run = None;
-        Self { error, not_run }
+        Self {
+            error,
+            not_run: None,
+            late: None,
+        }
     }
 }
 
@@ -136,11 +143,24 @@ impl Batch {
         outage
     }
 
-    pub fn fail(self, failure: impl Fn(&Cmd) -> Failure) {
+    /// Fails the callers of a batch that was never written.
+    pub fn refuse(self, error: &RedisError) {
         for (caller, cmd) in self.callers.into_iter().zip(self.pipeline.cmd_iter()) {
             if let Some(caller) = caller {
-                _ = caller.send(Err(failure(cmd)));
+                _ = caller.send(Err(Failure::before_running(error.clone(), cmd.clone())));
             }
+        }
+    }
+
+    /// Fails the callers of a batch that may have run. A delivery after this is a late reply.
+    pub fn give_up(&mut self, error: &RedisError) {
+        for caller in self.callers.iter_mut().flatten() {
+            let (deliver_late, late) = oneshot::channel();
+            let failure = Failure {
+                late: Some(late),
+                ..Failure::in_doubt(error.clone())
+            };
+            _ = std::mem::replace(caller, deliver_late).send(Err(failure));
         }
     }
 }

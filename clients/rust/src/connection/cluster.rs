@@ -63,10 +63,10 @@ pub(super) struct Seeds {
 
 impl Seeds {
     pub fn new(nodes: &[Arc<Node>]) -> RedisResult<Self> {
-        let settings = nodes.first().and_then(|node| node.dialer().known_server());
+        let settings = nodes.first().and_then(|node| node.dialer.known_server());
         let settings = settings.ok_or(bad_setting("a cluster needs at least one node's URL"))?;
         let member = |node: &Arc<Node>| {
-            let address = Address::of(&node.dialer().known_server()?)?;
+            let address = Address::of(&node.dialer.known_server()?)?;
             let node = Arc::clone(node);
             Some(Arc::new(Member { address, node }))
         };
@@ -110,10 +110,12 @@ impl Cluster {
 
     /// Whether no primary is known to be down.
     pub fn is_up(&self) -> bool {
-        let is_served = |owner: &Option<Arc<Member>>| owner.iter().all(|one| one.node.is_up());
+        let is_served =
+            |owner: &Option<Arc<Member>>| owner.iter().all(|one| one.node.health.is_up());
         let is_up = {
             let map = self.shared.map();
-            map.owners.iter().all(is_served) && map.members.values().any(|one| one.node.is_up())
+            map.owners.iter().all(is_served)
+                && map.members.values().any(|one| one.node.health.is_up())
         };
         if !is_up {
             self.shared.stale.notify_one();
@@ -140,6 +142,7 @@ impl Cluster {
             let Failure {
                 error,
                 not_run: Some(not_run),
+                ..
             } = failure
             else {
                 return Err(failure);

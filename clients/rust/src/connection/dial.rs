@@ -10,6 +10,9 @@ use tokio::time::sleep;
 use super::health::is_full;
 use super::silence::within;
 
+#[cfg(test)]
+mod tests;
+
 /// The least time that a new connection gets: DNS, TLS and AUTH take several round trips.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) const REDIAL_PAUSE: Duration = Duration::from_millis(250);
@@ -80,16 +83,28 @@ impl Dialer {
 
 /// The `redis` crate tries all addresses of a name at once, so a silent one delays nothing.
 pub(super) async fn connect(server: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+    connect_with(server, &untimed()).await
+}
+
+async fn connect_with(
+    server: ConnectionInfo,
+    config: &AsyncConnectionConfig,
+) -> RedisResult<MultiplexedConnection> {
     // Nagle's algorithm would hold a batch back until the one before it is acknowledged.
     let tcp = server.tcp_settings().clone().set_nodelay(true);
     Client::open(server.set_tcp_settings(tcp))?
-        .get_multiplexed_async_connection_with_config(&untimed())
+        .get_multiplexed_async_connection_with_config(config)
         .await
 }
 
-/// Waits for a sign of life. An error will do, because the user need not be permitted to PING.
 pub(super) async fn ping(connection: &mut MultiplexedConnection) -> RedisResult<()> {
-    match connection.send_packed_command(&redis::cmd("PING")).await? {
+    check_pong(connection.send_packed_command(&redis::cmd("PING")).await?)
+}
+
+/// An error will do as a sign of life, because the user need not be permitted to PING. A full
+/// server's won't: it is about to close the connection.
+pub(super) fn check_pong(reply: Value) -> RedisResult<()> {
+    match reply {
         Value::ServerError(error) => Some(RedisError::from(error))
             .filter(is_full)
             .map_or(Ok(()), Err),

@@ -42,6 +42,8 @@ impl LogBudget {
     }
 }
 
+/// The default one logs nothing.
+#[derive(Default)]
 pub(super) struct Health {
     disconnected: AtomicBool,
     /// The last hit was answered with an error that any hit would get.
@@ -52,15 +54,6 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub fn unlogged() -> Self {
-        Self {
-            disconnected: false.into(),
-            refusing: false.into(),
-            in_outage: false.into(),
-            log: None,
-        }
-    }
-
     pub fn logged(server: String) -> Self {
         let log = OutageLog {
             server,
@@ -69,7 +62,7 @@ impl Health {
         };
         Self {
             log: Some(log.into()),
-            ..Self::unlogged()
+            ..Self::default()
         }
     }
 

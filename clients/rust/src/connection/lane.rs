@@ -6,19 +6,22 @@
 //! outages, redirects and TLS.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use redis::{Cmd, ConnectionAddr, ConnectionInfo, RedisResult, Value};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 use tokio::time::{Sleep, sleep};
 
 use super::batch::{Failure, Reply};
-use super::dial::Dialer;
+use super::dial::{Dialer, check_pong};
 use super::health::{Health, is_outage};
 use super::silence::{silence_by, within};
 use super::worker::IDLE;
@@ -30,6 +33,7 @@ pub(super) struct Lane {
     home: OnceLock<runtime::Id>,
     /// The hits that are waiting for this server, on either connection.
     hits: AtomicUsize,
+    last_was_alone: AtomicBool,
     /// The socket is taken out for each exchange and put back after it. So one that is cancelled or
     /// fails closes it, and its reply can't be taken for the next hit's.
     socket: Mutex<Option<Socket>>,
@@ -57,6 +61,7 @@ impl Lane {
             health,
             home: OnceLock::new(),
             hits: AtomicUsize::new(0),
+            last_was_alone: false.into(),
             socket: Mutex::new(None),
             was_used: false.into(),
         })
@@ -70,34 +75,44 @@ impl Lane {
     ) -> Reply {
         let is_alone = self.hits.fetch_add(1, Relaxed) == 0;
         let _waiting = Waiting(&self.hits);
-        if is_alone
+        // Under load, the first hit of each batch seems alone too, and is cheaper in that batch.
+        let is_quiet = self.last_was_alone.swap(is_alone, Relaxed) && is_alone;
+        if is_quiet
             && self.health.is_sound()
             && self.is_at_home()
-            && let Ok(mut place) = self.socket.try_lock()
-            && let Some(mut socket) = place.take().filter(is_open)
+            // Boxed so that the other hits' futures stay small.
+            && let Some(reply) = Box::pin(self.carry(&cmd)).await
         {
-            let reply = tokio::select! {
-                biased;
-                reply = exchange(&mut socket.stream, &cmd) => reply,
-                error = silence_by(socket.timer.as_mut(), self.dialer.deadline) => Err(error),
-            };
-            match reply {
-                // The server has not run the hit, and the thread knows what each error means.
-                Ok(Value::ServerError(error)) => {
-                    *place = (!is_outage(&error.into())).then_some(socket);
-                }
-                Ok(reply) => {
-                    *place = Some(socket);
-                    self.was_used.store(true, Relaxed);
-                    return Ok(reply);
-                }
-                Err(error) => {
-                    self.health.failed(&error);
-                    return Err(Failure::in_doubt(error));
-                }
-            }
+            return reply;
         }
         by_thread(cmd).await
+    }
+
+    /// `None` if the server has certainly not run the hit.
+    async fn carry(&self, cmd: &Cmd) -> Option<Reply> {
+        let mut place = self.socket.try_lock().ok()?;
+        let mut socket = place.take().filter(is_open)?;
+        let reply = tokio::select! {
+            biased;
+            reply = exchange(&mut socket.stream, cmd) => reply,
+            error = silence_by(socket.timer.as_mut(), self.dialer.deadline) => Err(error),
+        };
+        match reply {
+            // An error changes nothing, and the thread knows what each one means.
+            Ok(Value::ServerError(error)) => {
+                *place = (!is_outage(&error.into())).then_some(socket);
+                None
+            }
+            Ok(reply) => {
+                *place = Some(socket);
+                self.was_used.store(true, Relaxed);
+                Some(Ok(reply))
+            }
+            Err(error) => {
+                self.health.failed(&error);
+                Some(Err(Failure::in_doubt(error)))
+            }
+        }
     }
 
     /// Whether the lane belongs to the caller's runtime. The first to ask opens it.
@@ -131,7 +146,7 @@ impl Lane {
                 Some(socket) => socket,
                 None => connect(dialer.server().await?).await?,
             };
-            exchange(&mut socket.stream, &redis::cmd("PING")).await?;
+            check_pong(exchange(&mut socket.stream, &redis::cmd("PING")).await?)?;
             Ok(socket)
         };
         *place = within(timeout, answered).await.ok();
@@ -153,7 +168,7 @@ async fn connect(server: ConnectionInfo) -> RedisResult<Socket> {
     let ConnectionAddr::Tcp(host, port) = server.addr() else {
         return Err(io::Error::from(io::ErrorKind::Unsupported).into());
     };
-    let mut stream = TcpStream::connect((host.as_str(), *port)).await?;
+    let mut stream = first_to_accept(lookup_host((host.as_str(), *port)).await?).await?;
     stream.set_nodelay(true)?;
     let settings = server.redis_settings();
     let auth = |password| {
@@ -174,6 +189,19 @@ async fn connect(server: ConnectionInfo) -> RedisResult<Socket> {
     Ok(Socket { stream, timer })
 }
 
+/// Tries all addresses at once, so that one which drops packets delays nothing.
+pub(super) async fn first_to_accept(
+    addresses: impl Iterator<Item = SocketAddr>,
+) -> io::Result<TcpStream> {
+    let mut attempts: FuturesUnordered<_> = addresses.map(TcpStream::connect).collect();
+    while let Some(attempt) = attempts.next().await {
+        if attempt.is_ok() {
+            return attempt;
+        }
+    }
+    Err(io::ErrorKind::ConnectionRefused.into())
+}
+
 /// Between exchanges there is nothing to read, unless the server has closed the connection.
 fn is_open(socket: &Socket) -> bool {
     let read = socket.stream.try_read(&mut [0]);
@@ -183,4 +211,31 @@ fn is_open(socket: &Socket) -> bool {
 async fn exchange(stream: &mut TcpStream, cmd: &Cmd) -> RedisResult<Value> {
     stream.write_all(&cmd.get_packed_command()).await?;
     redis::parse_redis_value_async(&mut Default::default(), stream).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use redis::IntoConnectionInfo;
+
+    #[tokio::test]
+    async fn a_connection_that_a_full_server_has_yet_to_close_is_not_kept() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = ("127.0.0.1", listener.local_addr().unwrap().port());
+        let server = server.into_connection_info().unwrap();
+        let mut dialer = Dialer::fixed(server, IDLE * 100).unwrap();
+        let lane = Lane::new(dialer.clone(), Arc::default());
+        for (reply, is_kept) in [
+            ("-ERR max number of clients reached\r\n", false),
+            ("-NOPERM\r\n", true),
+        ] {
+            let answer = async {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                stream.write_all(reply.as_bytes()).await.unwrap();
+                stream
+            };
+            let _open = tokio::join!(lane.tend(&mut dialer), answer);
+            assert_eq!(lane.socket.lock().await.is_some(), is_kept);
+        }
+    }
 }

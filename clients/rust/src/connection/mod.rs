@@ -88,7 +88,7 @@ impl Connections {
     pub fn is_up(&self) -> bool {
         match self.cluster.get() {
             Some(cluster) => cluster.is_up(),
-            None => self.seeds[0].is_up(),
+            None => self.seeds[0].health.is_up(),
         }
     }
 
@@ -100,6 +100,7 @@ impl Connections {
                 Err(Failure {
                     error,
                     not_run: Some(cmd),
+                    ..
                 }) if matches!(error.code(), Some("MOVED" | "ASK" | "CROSSSLOT")) => {
                     match self.route_by_slot() {
                         Ok(cluster) => (cluster, *cmd),

@@ -13,8 +13,8 @@ use super::lane::Lane;
 use super::worker::Queue;
 
 pub(super) struct Node {
-    dialer: Dialer,
-    health: Arc<Health>,
+    pub dialer: Dialer,
+    pub health: Arc<Health>,
     queue: Queue,
     lane: Arc<Lane>,
 }
@@ -39,18 +39,6 @@ impl Node {
             health,
             queue,
         }
-    }
-
-    pub fn dialer(&self) -> &Dialer {
-        &self.dialer
-    }
-
-    pub fn health(&self) -> &Arc<Health> {
-        &self.health
-    }
-
-    pub fn is_up(&self) -> bool {
-        self.health.is_up()
     }
 
     pub async fn send(&self, cmd: Cmd, routing: Routing) -> Reply {

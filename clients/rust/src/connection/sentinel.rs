@@ -35,7 +35,7 @@ pub(super) fn follow(
         .host;
     let start = |sentinel| {
         let dialer = Dialer::fixed(sentinel, deadline)?;
-        Ok(Node::new(runtime, dialer, Health::unlogged()))
+        Ok(Node::new(runtime, dialer, Health::default()))
     };
     let sentinels = sentinels.into_iter().map(start);
     let sentinels = sentinels.collect::<RedisResult<_>>()?;
@@ -46,7 +46,7 @@ pub(super) fn follow(
         sentinels,
         name,
         primary,
-        health: Arc::clone(node.health()),
+        health: Arc::clone(&node.health),
     };
     runtime.spawn(watcher.run(announce));
     Ok(node)

@@ -63,7 +63,7 @@ impl Connections {
         let nodes = nodes.unwrap_or_else(|| self.seeds.clone());
         let lists = nodes.iter().map(|node| {
             Box::pin(async {
-                let server = node.dialer().clone().server().await?;
+                let server = node.dialer.clone().server().await?;
                 let info = text(node, redis::cmd("INFO")).await?;
                 if field(&info, "cluster_enabled") != Some("1") {
                     return Ok(self.replication_group(server, &info).await);

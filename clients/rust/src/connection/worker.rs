@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::batch::{Batch, Failure, Job, Reply, Routing};
+use super::batch::{Batch, Failure, Job, Replies, Reply, Routing};
 use super::dial::{Dialer, ping};
 use super::health::Health;
 use super::silence::{self, silence};
@@ -101,8 +101,11 @@ pub(super) enum Ending {
     /// The server may well answer on a new one, so commands wait for that.
     Replace,
     /// Commands are refused until the server answers again.
-    Silent(RedisError),
+    Silent(RedisError, InFlight),
 }
+
+/// The batches that await their replies, the oldest first.
+type InFlight = VecDeque<(Replies, Batch)>;
 
 pub(super) struct Worker {
     queue: mpsc::UnboundedReceiver<Job>,
@@ -125,8 +128,8 @@ impl Worker {
                     drop(connection);
                     self.connect(&mut dialer).await
                 }
-                Ending::Silent(error) => {
-                    let answered = first_to_answer(connection, &mut dialer);
+                Ending::Silent(error, overdue) => {
+                    let answered = first_to_answer(connection, overdue, &mut dialer);
                     self.outage_until(error, answered).await
                 }
             };
@@ -158,7 +161,7 @@ impl Worker {
     /// Fails every command at once, without sending it, until `work` is done.
     pub async fn refuse_until<T>(&mut self, error: RedisError, work: impl Future<Output = T>) -> T {
         if let Some(batch) = self.unsent.take() {
-            batch.fail(|cmd| Failure::before_running(error.clone(), cmd.clone()));
+            batch.refuse(&error);
         }
         let mut work = pin!(work);
         loop {
@@ -246,11 +249,11 @@ impl Worker {
         if had_callers || error.is_timeout() {
             self.health.disconnected(&error);
         }
-        for (_, batch) in in_flight {
-            batch.fail(|_| Failure::in_doubt(error.clone()));
+        for (_, batch) in &mut in_flight {
+            batch.give_up(&error);
         }
         if error.is_timeout() {
-            Ending::Silent(error)
+            Ending::Silent(error, in_flight)
         } else {
             Ending::Replace
         }
@@ -261,6 +264,7 @@ impl Worker {
 /// no descriptor and no room under `maxclients`. The new one wins if the old one is dead.
 async fn first_to_answer(
     mut old: MultiplexedConnection,
+    overdue: InFlight,
     dialer: &mut Dialer,
 ) -> MultiplexedConnection {
     // Dialling marks a changed address as seen. If the old connection wins, the dialer is put back
@@ -271,6 +275,12 @@ async fn first_to_answer(
         biased;
         Some(old) = revived => {
             *dialer = before;
+            // Their replies came before that of the ping, and say nothing of the server's health now.
+            for (replies, batch) in overdue {
+                if let Some(Ok(replies)) = replies.now_or_never() {
+                    batch.deliver(replies, &Health::default());
+                }
+            }
             old
         }
         new = dialer.dial_until_answered() => new,

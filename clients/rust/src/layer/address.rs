@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderName};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::request::Peer;
-use crate::Error;
-use crate::identity::{group, parse_address};
+use crate::identity::parse_address;
+use crate::{Error, Identity};
 
 /// The headers in which proxies commonly give the client's address. The first is read by default.
 pub(super) static USUAL_HEADERS: [HeaderName; 4] = [
@@ -146,18 +146,18 @@ impl Addresses {
         client
     }
 
-    /// The address as it stands in a key.
-    pub fn group(&self, client: Option<IpAddr>) -> String {
-        group(client, self.ipv6_prefix)
+    pub fn identity(&self, client: Option<IpAddr>) -> Identity {
+        Identity::of_client(client, self.ipv6_prefix)
     }
 
     /// What a trusted peer reports, the last entry first; `None` for one that is no address.
     fn hops(&self, headers: &HeaderMap) -> impl Iterator<Item = Option<IpAddr>> {
+        let lines = headers.get_all(&self.header);
+        // Comparing with the request's names is cheaper than hashing each of ours.
+        let is_sent = |name: &&HeaderName| headers.keys().any(|sent| sent == *name);
         if !self.told_of_unread.is_completed()
-            && !headers.contains_key(&self.header)
-            && let Some(sent) = USUAL_HEADERS
-                .iter()
-                .find(|name| headers.contains_key(*name))
+            && lines.iter().next().is_none()
+            && let Some(sent) = USUAL_HEADERS.iter().find(is_sent)
         {
             let read = &self.header;
             self.told_of_unread.call_once(|| {
@@ -173,8 +173,9 @@ impl Addresses {
         };
         // Split as bytes and without regard to quotes: what a caller wrote on the left must not
         // spoil the proxy's entry.
-        let lines = headers.get_all(&self.header).into_iter().rev();
         lines
+            .into_iter()
+            .rev()
             .flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','))
             .map(<[u8]>::trim_ascii)
             .filter(|entry| !entry.is_empty())

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderName, Method, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 
 use super::RateLimitLayer;
 use super::address::{Addresses, Networks, Trust, USUAL_HEADERS};
 use super::headers::Headers;
-use super::key::{Key, Test};
-use super::response::{Refusal, Respond};
-use super::settings::{Choose, Scope, Settings, StatusTest};
+use super::key::Key;
+use super::response::Refusal;
+use super::settings::{Options, Scope, Settings};
 use crate::identity::DEFAULT_IPV6_PREFIX;
 use crate::rules::names;
 use crate::{Error, Identity, IntoRule, Limiter, Rules};
@@ -38,39 +38,29 @@ use crate::{Error, Identity, IntoRule, Limiter, Rules};
 pub struct LayerBuilder {
     limiter: Limiter,
     rules: Vec<(Key, Result<Rules, Error>)>,
-    choosers: Vec<Choose>,
+    unparsed: Unparsed,
+    options: Options,
+}
+
+/// The settings that `build` parses.
+#[derive(Default)]
+struct Unparsed {
     trusted_proxies: Vec<String>,
     trusted_hops: usize,
+    address_header: Option<String>,
     ipv6_prefix: Option<u8>,
     allowed: Vec<String>,
-    exempt_paths: Vec<String>,
-    address_header: Option<String>,
     methods: Option<Vec<String>>,
-    skip: Option<Test>,
-    refund_if: Option<StatusTest>,
-    scope: Scope,
-    headers: Headers,
-    respond: Option<Respond>,
 }
 
 impl LayerBuilder {
     pub(super) fn new(limiter: Limiter) -> Self {
+        let (rules, unparsed, options) = Default::default();
         Self {
             limiter,
-            rules: Vec::new(),
-            choosers: Vec::new(),
-            trusted_proxies: Vec::new(),
-            trusted_hops: 0,
-            ipv6_prefix: None,
-            allowed: Vec::new(),
-            exempt_paths: Vec::new(),
-            address_header: None,
-            methods: None,
-            skip: None,
-            refund_if: None,
-            scope: Scope::None,
-            headers: Headers::default(),
-            respond: None,
+            rules,
+            unparsed,
+            options,
         }
     }
 
@@ -114,85 +104,90 @@ impl LayerBuilder {
     where
         F: Future<Output = Option<(Identity, Rules)>> + Send + 'static,
     {
-        self.choosers.push(Box::new(move |request, address| {
-            Box::pin(choose(request, address))
-        }));
+        self.options
+            .choosers
+            .push(Box::new(move |request, address| {
+                Box::pin(choose(request, address))
+            }));
         self
     }
 
     /// Gives each method and route its own quota. The route is axum's whole template, tonic's call
     /// or a [`Route`](super::Route). Requests that match none share one quota.
     pub fn per_route(mut self) -> Self {
-        self.scope = Scope::Route;
+        self.options.scope = Scope::Route;
         self
     }
 
     /// Gives the routes behind this layer one quota, apart from equal rules elsewhere.
     pub fn group(mut self, name: &str) -> Self {
-        self.scope = Scope::Group(names::scope(name).into());
+        self.options.scope = Scope::Group(names::scope(name).into());
         self
     }
 
     /// Limits only requests with these methods. GET includes HEAD.
     pub fn methods(mut self, methods: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.methods.get_or_insert_default().extend(texts(methods));
+        self.unparsed
+            .methods
+            .get_or_insert_default()
+            .extend(texts(methods));
         self
     }
 
     /// Doesn't limit the requests that pass the test.
     pub fn skip(mut self, test: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
-        self.skip = Some(Arc::new(test));
+        self.options.skip = Some(Arc::new(test));
         self
     }
 
     /// Refunds a request whose response has a status that passes the test: to count only failed
     /// logins, say. An error of the service counts as 500.
     pub fn refund_if(mut self, test: impl Fn(StatusCode) -> bool + Send + Sync + 'static) -> Self {
-        self.refund_if = Some(Box::new(test));
+        self.options.refund_if = Some(Box::new(test));
         self
     }
 
     /// Reads the client's address from this header alone, in place of `X-Forwarded-For`:
     /// `Forwarded`, `X-Real-IP`, `CF-Connecting-IP` or any other that your proxy always sets.
     pub fn address_header(mut self, name: &str) -> Self {
-        self.address_header = Some(name.trim().into());
+        self.unparsed.address_header = Some(name.trim().into());
         self
     }
 
     /// Believes the address header from these networks, besides loopback and Unix sockets.
     pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.trusted_proxies.extend(texts(networks));
+        self.unparsed.trusted_proxies.extend(texts(networks));
         self
     }
 
     /// Takes the `hops`th entry of the address header from the right, whoever the peer is: for a
     /// service that can only be reached through that many proxies.
     pub fn trusted_hops(mut self, hops: usize) -> Self {
-        self.trusted_hops = hops;
+        self.unparsed.trusted_hops = hops;
         self
     }
 
     /// IPv6 clients share a quota if this many leading bits are equal. The default is 56.
     pub fn ipv6_prefix(mut self, length: u8) -> Self {
-        self.ipv6_prefix = Some(length);
+        self.unparsed.ipv6_prefix = Some(length);
         self
     }
 
     /// Doesn't limit the clients in these networks.
     pub fn allow(mut self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.allowed.extend(texts(networks));
+        self.unparsed.allowed.extend(texts(networks));
         self
     }
 
     /// Doesn't limit these paths. One that ends in `*` stands for all that start like it.
     pub fn exempt(mut self, paths: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.exempt_paths.extend(texts(paths));
+        self.options.exempt_paths.extend(texts(paths));
         self
     }
 
     /// The style of the rate-limit headers. The default is `X-RateLimit-*`.
     pub fn headers(mut self, style: Headers) -> Self {
-        self.headers = style;
+        self.options.headers = style;
         self
     }
 
@@ -221,77 +216,78 @@ impl LayerBuilder {
         mut self,
         respond: impl Fn(&Refusal<'_>) -> Response<B> + Send + Sync + 'static,
     ) -> Self {
-        self.respond = Some(Box::new(move |refusal| respond(refusal).map(B::into)));
+        self.options.respond = Some(Box::new(move |refusal| respond(refusal).map(B::into)));
         self
     }
 
     /// Checks the settings.
     pub fn build(self) -> Result<RateLimitLayer, Error> {
-        let invalid = |cause: String| Err(Error::Invalid(cause));
-        if self.rules.is_empty() && self.choosers.is_empty() {
-            return invalid("the layer has no rules".into());
-        }
-        let has_address_settings = !self.trusted_proxies.is_empty()
-            || self.trusted_hops > 0
-            || self.address_header.is_some()
-            || self.ipv6_prefix.is_some();
-        let ipv6_prefix = self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX);
-        if !(1..=128).contains(&ipv6_prefix) {
-            return invalid(format!("bad ipv6_prefix {ipv6_prefix}: expected 1 to 128"));
+        let (given, options) = (self.unparsed, self.options);
+        if self.rules.is_empty() && options.choosers.is_empty() {
+            return invalid("the layer has no rules");
         }
         let is_bad = |path: &&String| {
             !path.starts_with('/') || path.strip_suffix('*').unwrap_or(path).contains('*')
         };
-        if let Some(path) = self.exempt_paths.iter().find(is_bad) {
+        if let Some(path) = options.exempt_paths.iter().find(is_bad) {
             return invalid(format!(
                 "bad exempt path {path:?}: it must start with /, and may end in *"
             ));
+        }
+        if matches!(&options.scope, Scope::Group(name) if name.is_empty()) {
+            return invalid("the group's name is empty");
+        }
+        let checked = |(key, rules): (Key, Result<_, _>)| key.validate().and(Ok((key, rules?)));
+        let rules = self.rules.into_iter().map(checked);
+        Ok(RateLimitLayer(Arc::new(Settings {
+            limiter: self.limiter,
+            rules: rules.collect::<Result<_, _>>()?,
+            addresses: given.addresses()?.into(),
+            has_address_settings: !given.trusted_proxies.is_empty()
+                || given.trusted_hops > 0
+                || given.address_header.is_some()
+                || given.ipv6_prefix.is_some(),
+            allowed: Networks::parse("allow", &given.allowed)?,
+            methods: given.methods.as_deref().map(parse_methods).transpose()?,
+            options,
+        })))
+    }
+}
+
+impl Unparsed {
+    fn addresses(&self) -> Result<Addresses, Error> {
+        let ipv6_prefix = self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX);
+        if !(1..=128).contains(&ipv6_prefix) {
+            return invalid(format!("bad ipv6_prefix {ipv6_prefix}: expected 1 to 128"));
         }
         let proxies = Networks::parse("trusted_proxies", &self.trusted_proxies)?;
         let trust = match self.trusted_hops {
             0 => Trust::Proxies(proxies),
             hops if proxies.is_empty() => Trust::Hops(hops),
-            _ => return invalid("set either trusted_proxies or trusted_hops, not both".into()),
+            _ => return invalid("set either trusted_proxies or trusted_hops, not both"),
         };
-        if matches!(&self.scope, Scope::Group(name) if name.is_empty()) {
-            return invalid("the group's name is empty".into());
-        }
         let header = match &self.address_header {
             None => USUAL_HEADERS[0].clone(),
-            Some(name) => HeaderName::try_from(name)
-                .map_err(|_| Error::Invalid(format!("bad address_header {name:?}")))?,
+            Some(name) => name
+                .parse()
+                .or_else(|_| invalid(format!("bad address_header {name:?}")))?,
         };
-        let checked = |(key, rules): (Key, Result<_, _>)| key.validate().and(Ok((key, rules?)));
-        Ok(RateLimitLayer(Arc::new(Settings {
-            limiter: self.limiter,
-            rules: self
-                .rules
-                .into_iter()
-                .map(checked)
-                .collect::<Result<_, _>>()?,
-            choosers: self.choosers,
-            addresses: Addresses::new(trust, header, ipv6_prefix).into(),
-            has_address_settings,
-            allowed: Networks::parse("allow", &self.allowed)?,
-            exempt_paths: self.exempt_paths,
-            methods: self.methods.as_deref().map(parse_methods).transpose()?,
-            skip: self.skip,
-            refund_if: self.refund_if,
-            scope: self.scope,
-            headers: self.headers,
-            respond: self.respond,
-        })))
+        Ok(Addresses::new(trust, header, ipv6_prefix))
     }
+}
+
+fn invalid<T>(cause: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Invalid(cause.into()))
 }
 
 fn parse_methods(names: &[String]) -> Result<Vec<Method>, Error> {
     let parse = |name: &String| {
         let method = name.to_ascii_uppercase().parse();
-        method.map_err(|_| Error::Invalid(format!("bad method {name:?}")))
+        method.or_else(|_| invalid(format!("bad method {name:?}")))
     };
     let mut methods = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
     if methods.is_empty() {
-        return Err(Error::Invalid("the list of methods is empty".into()));
+        return invalid("the list of methods is empty");
     }
     if methods.contains(&Method::GET) {
         methods.push(Method::HEAD);

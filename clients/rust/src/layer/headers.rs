@@ -66,7 +66,8 @@ impl Headers {
                 let theirs = first_line(map, &X_RATE_LIMIT[0]).and_then(number);
                 let reset = verdict.reset_after.map(|wait| seconds_up(now + wait));
                 let ours = [Some(verdict.remaining), Some(limit), reset];
-                let ours = ours.map(|number| number.map(HeaderValue::from));
+                // `HeaderValue::from` would allocate twice for each number.
+                let ours = ours.map(|number| number?.to_string().try_into().ok());
                 merge(map, &X_RATE_LIMIT, ours, is_less(theirs, verdict.remaining));
             }
             Self::Ietf => {

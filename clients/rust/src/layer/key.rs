@@ -119,14 +119,14 @@ impl Key {
         }
     }
 
-    pub(super) fn identify(&self, request: &Parts, address: &str) -> Identified {
+    pub(super) fn identify(&self, request: &Parts, address: &Identity) -> Identified {
         if self.condition.as_ref().is_some_and(|test| !test(request)) {
             return Identified::Skip;
         }
         let kind = self.kind.as_str();
         let text = |find: &Extract| find(request).filter(|text| !text.is_empty());
         let found = match &self.source {
-            Source::Address => Some(Identity::new(kind, address.as_bytes())),
+            Source::Address => return Identified::ByAddress,
             Source::Path => Some(Identity::path(request::decoded_path(request))),
             Source::Header(name) => name
                 .as_ref()
@@ -139,7 +139,7 @@ impl Key {
         let anonymous = |value: &str| Identity::new(&format!("no-{kind}"), value.as_bytes());
         match (found, self.missing) {
             (Some(identity), _) => Identified::As(identity),
-            (None, Missing::Address) => Identified::As(anonymous(address)),
+            (None, Missing::Address) => Identified::As(anonymous(&address.as_str()["ip:".len()..])),
             (None, Missing::Shared) => Identified::As(anonymous("")),
             (None, Missing::Skip) => Identified::Skip,
             (None, Missing::Deny) => Identified::Deny,
@@ -148,6 +148,7 @@ impl Key {
 }
 
 pub(super) enum Identified {
+    ByAddress,
     As(Identity),
     Skip,
     Deny,

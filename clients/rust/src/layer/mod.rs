@@ -81,7 +81,7 @@ impl RateLimitLayer {
 
     /// The layer's response to a request that was not allowed, with all its headers.
     pub fn refusal(&self, request: &Parts, decision: &Decision) -> Response<Bytes> {
-        let mut response = Refusal { request, decision }.response(self.0.respond.as_ref());
+        let mut response = Refusal { request, decision }.response(self.0.options.respond.as_ref());
         self.add_headers(response.headers_mut(), decision);
         response
     }
@@ -89,9 +89,8 @@ impl RateLimitLayer {
     /// Writes the figures of the tightest rule, unless `headers` has tighter ones already.
     pub fn add_headers(&self, headers: &mut HeaderMap, decision: &Decision) {
         if let Some((rule, answer)) = decision.tightest() {
-            self.0
-                .headers
-                .write(headers, rule, answer, self.0.limiter.now());
+            let (style, now) = (self.0.options.headers, self.0.limiter.now());
+            style.write(headers, rule, answer, now);
         }
     }
 }

@@ -64,12 +64,16 @@ where
             let limiter = &layer.0.limiter;
             let slot = decision
                 .holds_slots()
-                .then(|| limiter.hold(decision.clone()));
+                .then(|| limiter.hold_within(decision.clone(), parts.extensions.get().cloned()));
             let may_be_unmatched =
-                matches!(layer.0.scope, Scope::Route) && request::is_routed_by_path(&parts);
+                matches!(layer.0.options.scope, Scope::Route) && request::is_routed_by_path(&parts);
             let kept = may_be_unmatched.then(|| Box::new(parts.clone()));
-            let own = Outer::new(limiter, &decision, parts.extensions.remove());
-            parts.extensions.insert(own.clone());
+            let own = Outer {
+                limiter: limiter.clone(),
+                decision: decision.clone(),
+                next: parts.extensions.remove().map(Box::new),
+            };
+            parts.extensions.insert(own);
             parts.extensions.insert(decision.clone());
             if let Some(slot) = &slot {
                 parts.extensions.insert(slot.clone());
@@ -78,7 +82,13 @@ where
             let result = inner.call(Request::from_parts(parts, body)).await;
             let status =
                 (result.as_ref()).map_or(StatusCode::INTERNAL_SERVER_ERROR, Response::status);
-            if layer.0.refund_if.as_ref().is_some_and(|test| test(status)) {
+            if layer
+                .0
+                .options
+                .refund_if
+                .as_ref()
+                .is_some_and(|test| test(status))
+            {
                 // Not `refund`, which would free the slots before the response has ended.
                 _ = Box::pin(limiter.settle(&decision, 0)).await;
             }
@@ -92,7 +102,7 @@ where
                 }
                 decision = moved;
             }
-            if !own.was_taken_back() {
+            if !decision.was_taken_back() {
                 layer.add_headers(response.headers_mut(), &decision);
             }
             Ok(response.map(|body| ResponseBody::passed(body, slot)))

@@ -15,12 +15,13 @@ use super::response::Respond;
 use crate::connection::Routing;
 use crate::{Decision, Identity, Limiter, RuleDecision, Rules};
 
-pub(super) type Choose =
+type Choose =
     Box<dyn Fn(&Parts, Identity) -> BoxFuture<'static, Option<(Identity, Rules)>> + Send + Sync>;
-pub(super) type StatusTest = Box<dyn Fn(StatusCode) -> bool + Send + Sync>;
 
 /// The scope of those of a layer's rules that have none of their own.
+#[derive(Default)]
 pub(super) enum Scope {
+    #[default]
     None,
     Route,
     Group(Arc<str>),
@@ -30,15 +31,21 @@ pub(super) enum Scope {
 pub(super) struct Settings {
     pub limiter: Limiter,
     pub rules: Vec<(Key, Rules)>,
-    pub choosers: Vec<Choose>,
     pub addresses: Arc<Addresses>,
     /// Whether the application set any of them. Layers further in that have none then use these.
     pub has_address_settings: bool,
     pub allowed: Networks,
-    pub exempt_paths: Vec<String>,
     pub methods: Option<Vec<Method>>,
+    pub options: Options,
+}
+
+/// The settings that are used as they were given.
+#[derive(Default)]
+pub(super) struct Options {
+    pub choosers: Vec<Choose>,
+    pub exempt_paths: Vec<String>,
     pub skip: Option<Test>,
-    pub refund_if: Option<StatusTest>,
+    pub refund_if: Option<Box<dyn Fn(StatusCode) -> bool + Send + Sync>>,
     pub scope: Scope,
     pub headers: Headers,
     pub respond: Option<Respond>,
@@ -47,12 +54,12 @@ pub(super) struct Settings {
 impl Settings {
     /// `None` if no rule applies.
     pub async fn decide(&self, request: &Parts) -> Option<Decision> {
-        let scope = || match &self.scope {
+        let scope = match &self.options.scope {
             Scope::None => None,
             Scope::Route => Some(request::route(request).into()),
             Scope::Group(name) => Some(Arc::clone(name)),
         };
-        self.decide_in(scope(), request).await
+        self.decide_in(scope, request).await
     }
 
     pub async fn decide_in(&self, scope: Option<Arc<str>>, request: &Parts) -> Option<Decision> {
@@ -68,7 +75,7 @@ impl Settings {
         if client.is_some_and(|client| self.allowed.contains(client)) {
             return None;
         }
-        let address = addresses.group(client);
+        let address = addresses.identity(client);
         let mut parts = Vec::new();
         let mut add = |identity: &Identity, rules: &Rules| {
             let key = self.limiter.key(identity).into();
@@ -78,6 +85,7 @@ impl Settings {
         };
         for (key, rules) in &self.rules {
             match key.identify(request, &address) {
+                Identified::ByAddress => add(&address, rules),
                 Identified::As(identity) => add(&identity, rules),
                 Identified::Skip => {}
                 Identified::Deny => {
@@ -87,9 +95,8 @@ impl Settings {
                 }
             }
         }
-        for choose in &self.choosers {
-            let address = Identity::new("ip", address.as_bytes());
-            if let Some((identity, rules)) = choose(request, address).await {
+        for choose in &self.options.choosers {
+            if let Some((identity, rules)) = choose(request, address.clone()).await {
                 add(&identity, &rules);
             }
         }
@@ -105,11 +112,11 @@ impl Settings {
     fn leaves_alone(&self, request: &Parts) -> bool {
         self.is_exempt(request)
             || (self.methods.as_ref()).is_some_and(|methods| !methods.contains(&request.method))
-            || self.skip.as_ref().is_some_and(|skip| skip(request))
+            || self.options.skip.as_ref().is_some_and(|skip| skip(request))
     }
 
     fn is_exempt(&self, request: &Parts) -> bool {
-        self.exempt_paths.iter().any(|exempt| {
+        self.options.exempt_paths.iter().any(|exempt| {
             let path = request::path(request);
             match exempt.strip_suffix('*') {
                 // A service that resolves `/static/../login` must not serve it uncounted.

@@ -85,11 +85,8 @@ impl Limiter {
         };
         let mut allowed = true;
         while allowed && let Some(members) = self.next_members(&draft.parts) {
-            let request = Request::new(&draft.parts, members);
-            if let Err((members, error)) = self
-                .ask(Store::Main(manner.routing), request, &mut draft)
-                .await
-            {
+            let store = Store::Main(manner.routing);
+            if let Err((members, error)) = self.ask(store, members, &mut draft).await {
                 let has_learnt_of_slots = || !self.share_a_slot(&draft.parts, &members);
                 if error.code() == Some("CROSSSLOT") && has_learnt_of_slots() {
                     continue;
@@ -100,18 +97,20 @@ impl Limiter {
             allowed = !draft.parts.iter().any(RuleDecision::refuses);
         }
         let decision = Decision::new(allowed, draft.parts, draft.receipts);
-        if !allowed {
+        if !allowed && !decision.receipts().is_empty() {
             Box::pin(self.take_back(&decision)).await;
         }
         decision
     }
 
-    /// The first rule that has not been asked, and those that can go in its command.
+    /// The first rule that has not been asked, and those that can go in its command, key by key.
     fn next_members(&self, parts: &[RuleDecision]) -> Option<Vec<usize>> {
         let mut left = (0..parts.len()).filter(|at| parts[*at].outcome == Outcome::Skipped);
         let first = left.next()?;
         let others = left.filter(|other| self.share_a_slot(parts, &[first, *other]));
-        Some([first].into_iter().chain(others).take(MAX_RULES).collect())
+        let mut members: Vec<_> = [first].into_iter().chain(others).take(MAX_RULES).collect();
+        members.sort_by_key(|at| parts.iter().position(|it| it.key == parts[*at].key));
+        Some(members)
     }
 
     fn share_a_slot(&self, parts: &[RuleDecision], members: &[usize]) -> bool {
@@ -121,23 +120,29 @@ impl Limiter {
         })
     }
 
-    /// Notes the store's answers in the draft. On a failure, hands the request's members back.
+    /// Notes the store's answers in the draft. On a failure, hands the members back.
     async fn ask(
         &self,
         store: Store,
-        request: Request,
+        members: Vec<usize>,
         draft: &mut Draft,
     ) -> Result<(), (Vec<usize>, RedisError)> {
+        let request = Request::new(&draft.parts, &members);
         let cmd = request.hit().each(draft.manner.mode).into();
-        let reply = self.send(store, request.key(), cmd).await;
-        let each = reply
-            .map_err(RedisError::from)
-            .and_then(|reply| read(reply, &request));
+        let each = match self.send(store, request.key(), cmd).await {
+            Ok(reply) => read(reply, members.len()),
+            Err(failure) => {
+                if let Some(late) = failure.late {
+                    self.free_late_slots(late, &draft.parts, &members);
+                }
+                Err(failure.error)
+            }
+        };
         let each = match each {
             Ok(each) => each,
-            Err(error) => return Err((request.members, error)),
+            Err(error) => return Err((members, error)),
         };
-        for (at, answer) in request.members.iter().zip(each.rules) {
+        for (at, answer) in members.iter().zip(each.rules) {
             let part = &mut draft.parts[*at];
             (part.answer, part.allowed) = (Some(answer), answer.verdict.allowed);
             part.outcome = match store {
@@ -146,7 +151,7 @@ impl Limiter {
                 Store::Main(_) => Outcome::Denied,
             };
         }
-        let receipt = each.receipt.map(|text| Receipt::new(store, request, text));
+        let receipt = each.receipt.map(|text| Receipt::new(store, members, text));
         draft.receipts.extend(receipt);
         Ok(())
     }
@@ -163,8 +168,7 @@ impl Limiter {
         if members.is_empty() || draft.parts.iter().any(RuleDecision::refuses) {
             return;
         }
-        let request = Request::new(&draft.parts, members);
-        if let Err((members, error)) = self.ask(Store::Local, request, draft).await {
+        if let Err((members, error)) = self.ask(Store::Local, members, draft).await {
             // Nothing has counted the hit, so it must not pass.
             self.log_rejection(&error);
             for at in members {
@@ -187,9 +191,9 @@ impl Limiter {
     }
 }
 
-fn read(reply: redis::Value, request: &Request) -> RedisResult<EachVerdict> {
+fn read(reply: redis::Value, rules: usize) -> RedisResult<EachVerdict> {
     let each = EachVerdict::from_redis_value(reply)?;
-    if each.rules.len() != request.members.len() {
+    if each.rules.len() != rules {
         return Err((ErrorKind::Parse, "expected a decision for each rule").into());
     }
     Ok(each)

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::settle::Receipt;
@@ -24,6 +25,8 @@ struct Inner {
     allowed: bool,
     rules: Vec<RuleDecision>,
     receipts: Vec<Receipt>,
+    /// Set once something after the hit has refused it.
+    taken_back: AtomicBool,
 }
 
 /// One rule's part in a [`Decision`].
@@ -57,6 +60,7 @@ impl Decision {
             allowed,
             rules,
             receipts,
+            taken_back: false.into(),
         }))
     }
 
@@ -127,6 +131,15 @@ impl Decision {
 
     pub(super) fn receipts(&self) -> &[Receipt] {
         &self.0.receipts
+    }
+
+    pub(super) fn mark_taken_back(&self) {
+        self.0.taken_back.store(true, Relaxed);
+    }
+
+    #[cfg(feature = "tower")]
+    pub(crate) fn was_taken_back(&self) -> bool {
+        self.0.taken_back.load(Relaxed)
     }
 
     /// The rule to name in a refusal.

@@ -1,53 +1,49 @@
 //! The keys and policies of one command.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use super::RuleDecision;
 use crate::command::Hit;
 
-#[derive(Debug)]
-pub(super) struct Request {
-    /// The positions of its rules in the decision, in the order of the command.
-    pub members: Vec<usize>,
-    /// Each key once, with its policy.
-    policies: Vec<(Arc<str>, String)>,
+/// Each key once, with its policy. The first stands apart, so that one key needs no allocation.
+pub(super) struct Request<'a> {
+    first: (&'a str, Cow<'a, str>),
+    others: Vec<(&'a str, Cow<'a, str>)>,
 }
 
-impl Request {
-    /// `members` has at least one position in `parts`.
-    pub fn new(parts: &[RuleDecision], mut members: Vec<usize>) -> Self {
-        let first_with_key = |at: &usize| parts.iter().position(|it| it.key == parts[*at].key);
-        members.sort_by_key(first_with_key);
-        let keys = members.chunk_by(|one, other| parts[*one].key == parts[*other].key);
-        let policy = |positions: &[usize]| {
-            let mut text = String::with_capacity(32 * positions.len());
-            for part in positions.iter().map(|at| &parts[*at]) {
-                if !text.is_empty() {
-                    text.push_str("; ");
-                }
-                part.rule().write(&mut text, part.scope());
-            }
-            (Arc::clone(&parts[positions[0]].key), text)
-        };
-        let policies = keys.map(policy).collect();
-        Self { members, policies }
+impl<'a> Request<'a> {
+    /// `members` are positions in `parts`: at least one, and those of each key next to each other.
+    pub fn new(parts: &'a [RuleDecision], members: &[usize]) -> Self {
+        let mut policies = members
+            .chunk_by(|one, other| parts[*one].key == parts[*other].key)
+            .map(|positions| (&*parts[positions[0]].key, policy(parts, positions)));
+        Self {
+            first: policies.next().expect("a command has a rule"),
+            others: policies.collect(),
+        }
     }
 
     /// Any of the keys finds the server, because they share a slot.
-    pub fn key(&self) -> &[u8] {
-        self.policies[0].0.as_bytes()
+    pub fn key(&self) -> &'a [u8] {
+        self.first.0.as_bytes()
     }
 
     pub fn hit(&self) -> Hit<'_> {
-        let first = Hit::new(self.key(), &self.policies[0].1);
-        let others = self.policies[1..].iter();
-        others.fold(first, |hit, (key, policy)| hit.and(key.as_bytes(), policy))
+        let first = Hit::new(self.key(), &self.first.1);
+        let others = self.others.iter();
+        others.fold(first, |hit, (key, policy)| hit.and(*key, policy))
     }
+}
 
-    pub fn parts<'a>(
-        &'a self,
-        all: &'a [RuleDecision],
-    ) -> impl Iterator<Item = &'a RuleDecision> + Clone {
-        self.members.iter().map(|at| &all[*at])
+fn policy<'a>(parts: &'a [RuleDecision], positions: &[usize]) -> Cow<'a, str> {
+    let text = |at: &usize| parts[*at].rule().text_in(parts[*at].scope());
+    match positions {
+        [only] => text(only),
+        _ => positions
+            .iter()
+            .map(text)
+            .collect::<Vec<_>>()
+            .join("; ")
+            .into(),
     }
 }

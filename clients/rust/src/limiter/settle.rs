@@ -15,7 +15,8 @@ use crate::{Cost, Error};
 #[derive(Debug)]
 pub(super) struct Receipt {
     store: Store,
-    request: Request,
+    /// The positions of its rules in the decision, in the order of the command.
+    members: Vec<usize>,
     text: String,
     /// The store can't tell a repeat, so this is set from the moment a settlement may reach it.
     settled: AtomicBool,
@@ -23,10 +24,10 @@ pub(super) struct Receipt {
 }
 
 impl Receipt {
-    pub fn new(store: Store, request: Request, text: String) -> Self {
+    pub fn new(store: Store, members: Vec<usize>, text: String) -> Self {
         Self {
             store,
-            request,
+            members,
             text,
             settled: false.into(),
             released: false.into(),
@@ -34,8 +35,8 @@ impl Receipt {
     }
 
     fn holds_slots(&self, parts: &[RuleDecision]) -> bool {
-        let mut parts = self.request.parts(parts);
-        !self.released.load(Relaxed) && parts.any(|part| part.rule().is_concurrent())
+        let is_concurrent = |at: &usize| parts[*at].rule().is_concurrent();
+        !self.released.load(Relaxed) && self.members.iter().any(is_concurrent)
     }
 }
 
@@ -97,6 +98,7 @@ impl Limiter {
     /// Refunds a hit that something after it has refused. A failure leaves it counted, and an outage
     /// has its own log.
     pub(crate) async fn take_back(&self, decision: &Decision) {
+        decision.mark_taken_back();
         if !decision.receipts().is_empty() {
             _ = self.refund(decision).await;
         }
@@ -104,9 +106,12 @@ impl Limiter {
 
     async fn send_settlements(&self, decision: &Decision, costs: &Costs) -> RedisResult<()> {
         let settlements = decision.receipts().iter().map(|receipt| async move {
-            let rules = receipt.request.parts(decision.rules());
+            let rules = receipt
+                .members
+                .iter()
+                .map(|at| decision.rules()[*at].rule());
             let mut covered: Vec<_> = rules
-                .filter_map(|part| Some((part.rule().get_name(), costs.of(part.rule())?)))
+                .filter_map(|rule| Some((rule.get_name(), costs.of(rule)?)))
                 .collect();
             if receipt.settled.swap(true, Relaxed) || covered.is_empty() {
                 return Ok(());
@@ -114,7 +119,8 @@ impl Limiter {
             // Two rules may have one name, and the command takes each name once.
             covered.sort_unstable();
             covered.dedup();
-            let hit = receipt.request.hit();
+            let request = Request::new(decision.rules(), &receipt.members);
+            let hit = request.hit();
             let hit = match costs {
                 Costs::Every(_) => hit.cost(covered[0].1),
                 Costs::Named(_) => covered.iter().fold(hit, |hit, (name, cost)| {
@@ -122,7 +128,7 @@ impl Limiter {
                 }),
             };
             let cmd = hit.command(HitMode::Settle(&receipt.text)).into();
-            let reply = self.send(receipt.store, receipt.request.key(), cmd).await;
+            let reply = self.send(receipt.store, request.key(), cmd).await;
             reply.map(drop).map_err(|failure| {
                 receipt.settled.store(failure.not_run.is_none(), Relaxed);
                 failure.error
@@ -133,7 +139,8 @@ impl Limiter {
 
     pub(super) async fn send_releases(&self, decision: &Decision) -> RedisResult<()> {
         let releases = holders(decision).map(|receipt| async move {
-            self.about(receipt, HitMode::Release(&receipt.text)).await?;
+            self.about(decision, receipt, HitMode::Release(&receipt.text))
+                .await?;
             receipt.released.store(true, Relaxed);
             Ok(())
         });
@@ -143,15 +150,23 @@ impl Limiter {
     /// False if a lease is known to have lapsed.
     pub(super) async fn send_renewals(&self, decision: &Decision) -> bool {
         let renewals = holders(decision).map(|receipt| async move {
-            let reply = self.about(receipt, HitMode::Renew(&receipt.text)).await;
+            let reply = self
+                .about(decision, receipt, HitMode::Renew(&receipt.text))
+                .await;
             reply.is_ok_and(|reply| !reply.verdict.allowed) && !receipt.released.load(Relaxed)
         });
         !join_all(renewals).await.contains(&true)
     }
 
-    async fn about(&self, receipt: &Receipt, mode: HitMode<'_>) -> RedisResult<RuleVerdict> {
-        let cmd = receipt.request.hit().command(mode).into();
-        let reply = self.send(receipt.store, receipt.request.key(), cmd).await?;
+    async fn about(
+        &self,
+        decision: &Decision,
+        receipt: &Receipt,
+        mode: HitMode<'_>,
+    ) -> RedisResult<RuleVerdict> {
+        let request = Request::new(decision.rules(), &receipt.members);
+        let cmd = request.hit().command(mode).into();
+        let reply = self.send(receipt.store, request.key(), cmd).await?;
         Ok(RuleVerdict::from_redis_value(reply)?)
     }
 }

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use redis::FromRedisValue;
+use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::settle::holders;
-use super::{Decision, Limiter};
+use super::settle::{Receipt, holders};
+use super::{Decision, Limiter, RuleDecision, Store};
 use crate::Error;
+use crate::command::EachVerdict;
+use crate::connection::{Reply, Routing};
 
 /// Two renewals in a row may fail before a lease lapses.
 const RENEWALS_PER_LEASE: u32 = 3;
@@ -39,11 +43,17 @@ struct Held {
     decision: Decision,
     /// `None` if the hit took no slot.
     renewing: Option<AbortHandle>,
+    _outer: Option<Slot>,
 }
 
 impl Limiter {
     /// Guards the slots that `decision` took, if any.
     pub fn hold(&self, decision: Decision) -> Slot {
+        self.hold_within(decision, None)
+    }
+
+    /// The guard also keeps `outer`, the slots that layers further out took for the same request.
+    pub(crate) fn hold_within(&self, decision: Decision, outer: Option<Slot>) -> Slot {
         let renewing = decision.holds_slots().then(|| {
             let renewing = self.clone().keep_renewing(decision.clone());
             self.0.background.runtime.spawn(renewing).abort_handle()
@@ -52,7 +62,29 @@ impl Limiter {
             limiter: self.clone(),
             decision,
             renewing,
+            _outer: outer,
         }))
+    }
+
+    /// A hit that timed out may yet run, and take slots that nobody knows of until their leases end.
+    pub(super) fn free_late_slots(
+        &self,
+        late: oneshot::Receiver<Reply>,
+        parts: &[RuleDecision],
+        members: &[usize],
+    ) {
+        if !members.iter().any(|at| parts[*at].rule().is_concurrent()) {
+            return;
+        }
+        // Weak, so that a server which never answers doesn't keep the limiter alive.
+        let (shared, parts, members) = (Arc::downgrade(&self.0), parts.to_vec(), members.to_vec());
+        self.0.background.runtime.spawn(async move {
+            let each = EachVerdict::from_redis_value(late.await.ok()?.ok()?).ok()?;
+            let receipt = Receipt::new(Store::Main(Routing::Direct), members, each.receipt?);
+            let decision = Decision::new(true, parts, vec![receipt]);
+            Self(shared.upgrade()?).keep_releasing(decision).await;
+            Some(())
+        });
     }
 
     async fn keep_renewing(self, decision: Decision) {

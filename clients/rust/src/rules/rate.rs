@@ -57,7 +57,7 @@ impl Rate {
 }
 
 /// A duration as a policy spells it, without rounding: the parser judges what is too fine.
-pub(super) fn exact(duration: Duration) -> String {
+fn exact(duration: Duration) -> String {
     match (duration.as_millis(), duration.subsec_nanos() % 1_000_000) {
         (ms, 0) => format!("{ms}ms"),
         (ms, nanos) => format!("{ms}.{nanos:06}ms"),

@@ -1,12 +1,12 @@
 //! One rule: its text for the module, and the settings that only the client needs.
 
-use std::fmt::{self, Write};
+use std::borrow::Cow;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use rl_core::{MAX_COUNT, policy};
 
-use super::rate::exact;
 use super::{Algorithm, OnError, Rate, names};
 use crate::Error;
 
@@ -198,19 +198,18 @@ impl Rule {
 
     /// The whole rule, as the commands take it.
     pub fn text(&self) -> String {
-        let mut text = String::new();
-        self.write(&mut text, self.get_scope());
-        text
+        self.text_in(self.get_scope()).into_owned()
     }
 
-    pub(crate) fn write(&self, text: &mut String, scope: Option<&str>) {
-        text.push_str(&self.compiled().text);
+    pub(crate) fn text_in(&self, scope: Option<&str>) -> Cow<'_, str> {
+        let mut text = Cow::from(&self.compiled().text);
         if let Some(scope) = scope {
-            text.extend([" on ", scope]);
+            text = [&text, " on ", scope].concat().into();
         }
         if self.cost != 1 && !self.is_concurrent() {
-            _ = write!(text, " cost {}", self.cost);
+            text = format!("{text} cost {}", self.cost).into();
         }
+        text
     }
 
     /// The name or, without one, the rate as it was written. `Display` gives the same.
@@ -287,14 +286,15 @@ impl Spec {
             let time = time.unwrap_or_default();
             format!("{}.{:09}", time.as_secs(), time.subsec_nanos())
         };
+        let whole_ms = |length: Duration| format!("{}ms", length.as_millis());
         // So that adding `shadow()` is all it takes to try out a rule that bans.
         let ban = self.ban.filter(|_| !self.shadow);
         let settings = [
             ("", self.algorithm.map(|algorithm| algorithm.name().into())),
             ("limit ", self.limit.map(|limit| limit.to_string())),
             ("burst ", self.burst.map(|burst| burst.to_string())),
-            ("ban ", ban.map(exact)),
-            ("lease ", self.lease.map(exact)),
+            ("ban ", ban.map(whole_ms)),
+            ("lease ", self.lease.map(whole_ms)),
             ("in ", self.zone.clone()),
             ("until ", self.period_end.map(unix_seconds)),
             ("", self.shadow.then(|| "shadow".into())),

@@ -1,13 +1,19 @@
 //! Several layers on one request.
 
+use std::sync::Arc;
+
 use axum::Router;
+use axum::body::Body;
 use axum::routing::get;
-use redis_rl::layer::{Key, LayerBuilder, Missing};
+use futures_util::poll;
+use http::Request;
+use redis_rl::layer::{Key, LayerBuilder, Missing, Peer};
 use redis_rl::{Identity, Limiter, RateLimitLayer};
+use tower::ServiceExt;
 
 use crate::support::server::Server;
 use crate::support::web::{Site, any_route};
-use crate::support::{on_each_store, policy, remaining};
+use crate::support::{eventually, on_each_store, policy, remaining};
 
 #[tokio::test]
 async fn a_request_that_any_layer_refuses_is_charged_by_none() {
@@ -39,6 +45,35 @@ async fn a_request_that_any_layer_refuses_is_charged_by_none() {
         );
     })
     .await;
+}
+
+#[tokio::test]
+async fn every_layer_is_refunded_even_if_the_caller_goes_before_the_refusal() {
+    let server = Arc::new(Server::start());
+    let (redis, memory) = (server.limiter(), Limiter::open("memory://").unwrap());
+    let of = |limiter: &Limiter, text| RateLimitLayer::new(limiter.clone(), [text]).unwrap();
+    let (reached, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let stalling = Arc::clone(&server);
+    let refusing = RateLimitLayer::builder(memory.clone()).rule("0/hour");
+    let refusing = refusing.skip(move |_| {
+        stalling.freeze();
+        reached.send(()).is_err()
+    });
+    let app = any_route().layer(refusing.build().unwrap());
+    let app = app.layer(of(&redis, "5/hour")).layer(of(&memory, "9/hour"));
+
+    let request = Request::get("/").extension(Peer::Unix).body(Body::empty());
+    let mut call = Box::pin(app.oneshot(request.unwrap()));
+    eventually("the refunds begin", async || {
+        poll!(&mut call).is_pending() && arrivals.try_recv().is_ok()
+    })
+    .await;
+    drop(call);
+    server.resume();
+    for (limiter, text, limit) in [(&redis, "5/hour", 5), (&memory, "9/hour", 9)] {
+        let left = async || remaining(limiter, Identity::ip("unknown"), &policy(text)).await;
+        eventually("it is refunded", async || left().await == [limit]).await;
+    }
 }
 
 #[tokio::test]

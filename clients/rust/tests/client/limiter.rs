@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::poll;
-use redis_rl::{Identity, Outcome, Rate, Rules};
+use redis_rl::{Error, Identity, Limiter, Outcome, Rate, Rules};
 
 use crate::support::server::Server;
 use crate::support::{
@@ -323,4 +323,27 @@ fn a_limiter_outlives_the_runtimes_that_use_it() {
             .block_on(admitted(&limiter, "a", &rules, 1))
     });
     assert_eq!(admitted, [1, 0]);
+}
+
+#[tokio::test]
+async fn every_call_can_be_made_from_a_spawned_task() {
+    let limiter = Limiter::open("memory://").unwrap();
+    let calls = tokio::spawn(async move {
+        let (name, rules) = (String::from("a"), policy("9/hour; 9 concurrent"));
+        let both = [(name.as_str(), &rules), ("b", &rules)];
+        limiter.settle(&limiter.hit(&name, &rules).await, 2).await?;
+        limiter.refund(&limiter.hit_all(both).await).await?;
+        limiter
+            .release(&limiter.wait_all(both, HOUR).await?)
+            .await?;
+        limiter
+            .acquire(&name, &rules, HOUR)
+            .await?
+            .release()
+            .await?;
+        _ = limiter.charge(&name, &rules).await;
+        limiter.override_limit(&name, "9/hour", 20, HOUR).await?;
+        Ok::<_, Error>(limiter.peek(&name, &rules).await.rules()[0].verdict())
+    });
+    assert_eq!(calls.await.unwrap().unwrap().unwrap().remaining, 15);
 }

@@ -104,6 +104,8 @@ async fn a_blocked_task_is_no_outage_and_delays_no_other_hit() {
     assert_eq!(caller.left("/b").await, 8);
     std::thread::sleep(DEADLINE + DEADLINE / 4);
     assert_eq!(blocked.await, 8);
+    // Back to the lane, which the hit after a crowd doesn't take.
+    assert_eq!(caller.left("/b").await, 7);
 
     server.freeze();
     assert!(

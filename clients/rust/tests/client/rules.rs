@@ -168,3 +168,16 @@ fn bad_settings_name_their_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_computed_ban_or_lease_need_not_be_whole_milliseconds() {
+    let length = Duration::from_secs(10) / 3;
+    let rules = Rules::new([
+        rule("5/minute").ban(length),
+        rule("2 concurrent").lease(length),
+    ]);
+    assert_eq!(
+        rules.unwrap().to_string(),
+        "5/minute ban 3333ms; 2 concurrent lease 3333ms"
+    );
+}

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use crate::support::server::Server;
 use crate::support::web::{Site, read, send};
-use crate::support::{PATIENCE, eventually, on_each_store, policy, remaining};
+use crate::support::{PATIENCE, eventually, on_each_store, policy, remaining, until_limiting};
 
 async fn until_free(limiter: &Limiter, identity: impl Into<Identity>, free: u64) {
     let (identity, rules) = (identity.into(), policy("2 concurrent"));
@@ -94,6 +94,26 @@ async fn a_hit_that_is_cancelled_in_flight_leaks_no_slot() {
 }
 
 #[tokio::test]
+async fn a_hit_that_a_stalled_server_runs_too_late_leaks_no_slot() {
+    let server = Server::start();
+    let impatient = Limiter::builder().deadline(Duration::from_secs(2));
+    let limiter = impatient.open(server.url()).unwrap();
+    until_limiting(&limiter, "a").await;
+    // Without room for another connection, the stall ends on the old one.
+    let admin = &mut server.connection();
+    let no_more_clients = redis::cmd("CONFIG").arg(("SET", "maxclients", 2)).take();
+    no_more_clients.exec(admin).unwrap();
+
+    server.freeze();
+    let rules = policy("9/hour; 2 concurrent lease 1h");
+    assert!(limiter.hit("a", &rules).await.degraded());
+    server.resume();
+    until_limiting(&limiter, "a").await;
+    let is_free = async || remaining(&limiter, "a", &rules).await == [8, 2];
+    eventually("the hit counts, but its slot is free", is_free).await;
+}
+
+#[tokio::test]
 async fn the_layer_holds_a_slot_to_the_last_byte_or_the_disconnect() {
     let server = Server::start();
     let (limiter, caller) = (server.limiter(), Identity::ip("127.0.0.1"));
@@ -129,6 +149,19 @@ async fn a_handler_keeps_the_slot_for_work_that_outlives_the_response() {
     let handler = async move |Extension(slot): Extension<Slot>| hand_over.send(slot).unwrap();
     let layer = RateLimitLayer::new(limiter.clone(), ["2 concurrent lease 1h"]).unwrap();
     let site = Site::serve(Router::new().route("/", get(handler)).layer(layer));
+    assert_eq!(site.statuses(["GET /"; 3]).await, [200, 200, 429]);
+    drop(kept.recv().await);
+    until_free(&limiter, Identity::ip("127.0.0.1"), 1).await;
+}
+
+#[tokio::test]
+async fn the_slot_that_a_handler_keeps_holds_those_of_outer_layers_too() {
+    let limiter = Limiter::open("memory://").unwrap();
+    let (hand_over, mut kept) = mpsc::unbounded_channel();
+    let handler = async move |Extension(slot): Extension<Slot>| hand_over.send(slot).unwrap();
+    let layer = |rule| RateLimitLayer::new(limiter.clone(), [rule]).unwrap();
+    let app = Router::new().route("/", get(handler).layer(layer("9 concurrent")));
+    let site = Site::serve(app.layer(layer("2 concurrent lease 1h")));
     assert_eq!(site.statuses(["GET /"; 3]).await, [200, 200, 429]);
     drop(kept.recv().await);
     until_free(&limiter, Identity::ip("127.0.0.1"), 1).await;

@@ -40,9 +40,9 @@ async fn burst(hits: usize, per_command: Duration, latency: Duration) -> (usize,
     let (connection, driver) = connecting.await.unwrap();
     tokio::spawn(driver);
     let dialer = Dialer::following(tokio::sync::watch::channel(None).1, DEADLINE);
-    let health = Health::unlogged().into();
+    let health = Arc::default();
     let node = Queue::spawn(&Handle::current(), &health, async move |mut worker| {
-        if let Ending::Silent(error) = worker.serve(&connection, &dialer).await {
+        if let Ending::Silent(error, _) = worker.serve(&connection, &dialer).await {
             worker.refuse_until(error, std::future::pending()).await
         }
     });
