@@ -307,6 +307,16 @@ const CASES = {
     }
   },
 
+  async "an identity is read once for its rules, and each keeps its own `missing`"({ site }) {
+    let reads = 0;
+    const key = () => `reader ${++reads}`;
+    await (await site({ rules: "9/hour; 9/day", key }))();
+    assert.equal(reads, 1);
+    const rules = [new Rule("9/hour", { missing: "skip" }), "1/day"];
+    const { statuses } = await site({ rules, key: () => undefined });
+    assert.deepEqual(await statuses("/", "/"), [200, 429]);
+  },
+
   async "an exempt path is served while Redis is frozen"({ site, server, t }) {
     const get = await site({ rules: "9/hour", exempt: "/health" });
     server.freeze();

@@ -17,7 +17,6 @@ export function peerOf(socket: Socket & { server?: Server }): string | null | un
 }
 
 export class NodeExchange<R extends HttpRequest> extends Exchange<R> {
-  // Express gives each request and response a shape of its own, which makes every access slow.
   readonly #headers: IncomingMessage["headers"];
 
   static of<R extends HttpRequest>(
@@ -25,7 +24,9 @@ export class NodeExchange<R extends HttpRequest> extends Exchange<R> {
     incoming: IncomingMessage,
     response: ServerResponse,
   ) {
-    const holder = response as { [EXCHANGE]?: NodeExchange<R> };
+    // Express gives each request and response a hidden class of its own, so a new property on
+    // either costs about as much as the hit, and so does a WeakMap. On this array it is free.
+    const holder = (incoming.rawHeaders ?? response) as { [EXCHANGE]?: NodeExchange<R> };
     const exchange = holder[EXCHANGE] ?? new NodeExchange(request, incoming, response);
     holder[EXCHANGE] = exchange;
     return exchange;

@@ -44,6 +44,7 @@ const CLUSTER_OPTIONS = {
   dnsLookup: (host, done) => done(null, host),
 } satisfies ClusterOptions;
 
+const BATCH_BYTES = 2048;
 const PING = "*1\r\n$4\r\nPING\r\n";
 const ignore = () => {};
 
@@ -68,10 +69,14 @@ export class Call extends Command {
   override toWritable(socket: Redis["stream"]): string | Buffer {
     if (this.isAbandoned) return PING;
     this.wasWritten = true;
-    // All calls of one turn of the event loop go out in one write.
+    // The calls of one turn of the event loop share a write. A busy turn makes several, so that
+    // Redis works on the first calls while this process makes the next.
     if (!socket.writableCorked) {
       socket.cork();
       setImmediate(() => socket.uncork());
+    } else if (socket.writableLength >= BATCH_BYTES) {
+      socket.uncork();
+      socket.cork();
     }
     return super.toWritable(socket);
   }
