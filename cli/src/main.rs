@@ -11,7 +11,7 @@ mod store;
 mod text;
 mod top;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
@@ -121,7 +121,17 @@ fn parse_policy(text: &str) -> Result<Policy> {
 
 fn main() -> ExitCode {
     let command = hide(Cli::command(), "replay", &["url", "prefix"]);
-    let Err(error) = run(&hide(command, "serve", &COMMON).get_matches()) else {
+    let matches = match hide(command, "serve", &COMMON).try_get_matches() {
+        Ok(matches) => matches,
+        // It quotes the argument, which a script may have taken from a key or a log.
+        Err(error) if error.use_stderr() => {
+            let message = text::printable_message(&error.render().to_string());
+            _ = write!(io::stderr(), "{message}");
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    let Err(error) = run(&matches) else {
         return ExitCode::SUCCESS;
     };
     // The reader has seen enough, as `head` has.

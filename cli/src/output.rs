@@ -11,7 +11,7 @@ use console::style;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::text::printable_message;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
@@ -39,8 +39,8 @@ pub fn warn(message: impl Display) {
 /// An error may quote a key, a log or a server, so its text is made printable here.
 pub fn print_error(error: &anyhow::Error) {
     let label = style("error:").for_stderr().red().bold();
-    let lines: Vec<_> = format!("{error:#}").split('\n').map(printable).collect();
-    _ = writeln!(io::stderr(), "{label} {}", lines.join("\n"));
+    let message = printable_message(&format!("{error:#}"));
+    _ = writeln!(io::stderr(), "{label} {message}");
 }
 
 /// Columns without borders. A heading that starts with `>` makes its column flush right.

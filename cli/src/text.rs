@@ -26,6 +26,16 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
+/// For a message of several lines, parts of which may be [`printable`] already. Their escapes stay
+/// as they are.
+pub fn printable_message(message: &str) -> String {
+    let shown = |character: char| match character != '\n' && is_invisible(character) {
+        true => printable(character.to_string()),
+        false => character.into(),
+    };
+    message.chars().map(shown).collect()
+}
+
 /// Turns each `\xNN` into its byte. This undoes [`printable`], and the escapes of nginx's logs.
 pub fn unescape(mut text: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());

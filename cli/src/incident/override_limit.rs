@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use redis_rl::command;
 use rl_core::MAX_COUNT;
-use rl_core::policy::Rule;
 use serde::Serialize;
 
 use super::caller::Caller;
 use super::usage::Usage;
-use super::{length, quoted};
+use super::{length, rules};
 use crate::output::{self, Output, duration, number};
 use crate::store::Store;
 use crate::text::printable;
@@ -53,7 +52,9 @@ fn limit(text: &str) -> Result<u64> {
 pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
     let key = arguments.caller.key(store)?;
     let usage = Usage::of(store, &key).await?;
-    let rule = resolve(&arguments.rule, &usage)?;
+    let Ok([rule]) = <[_; 1]>::try_from(rules::resolve(&arguments.rule, &usage)?) else {
+        bail!("an override is for one rule");
+    };
     let limit = arguments.limit.filter(|_| !arguments.remove);
     let length = arguments.length.unwrap_or_default();
     let text = rule.to_string();
@@ -62,7 +63,7 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
 
     let row = usage.rules.iter().find(|row| row.is_of(&rule));
     if row.is_none() && !(arguments.remove && usage.rules.is_empty()) {
-        warn_of_unknown(&text, &usage);
+        rules::warn_of_unknown(&rule, &usage);
     }
     if limit.is_some() && (usage.ban_ms > 0 || row.is_some_and(|row| row.ban_ms > 0)) {
         output::warn("the caller is banned, which an override doesn't change. See `rl unban`");
@@ -74,38 +75,6 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
         was_overridden: row.is_some_and(|row| row.override_ms > 0),
         key: usage.key,
     })
-}
-
-/// A refusal tells the caller a rule's name, so that is often all that an operator has.
-fn resolve(text: &str, usage: &Usage) -> Result<Rule> {
-    let rules = usage.rules.iter().filter_map(|row| row.parsed.as_ref());
-    let named: Vec<_> = (rules.filter(|rule| rule.name.as_deref() == Some(text.trim()))).collect();
-    match (text.parse::<Rule>(), &named[..]) {
-        (Ok(rule), _) => Ok(rule),
-        (_, &[rule]) => Ok(rule.clone()),
-        (Err(error), []) => bail!("{}", error.cause()),
-        _ => bail!(
-            "several rules have that name. Give one of:{}",
-            listed(named)
-        ),
-    }
-}
-
-fn warn_of_unknown(rule: &str, usage: &Usage) {
-    let mut message = format!("{} has no rule {}", usage.key, quoted(&printable(rule)));
-    match usage.rules.is_empty() {
-        true => message += " in use, nor any other. Check the caller, --prefix and --url",
-        false => {
-            let rules = usage.rules.iter().filter_map(|row| row.parsed.as_ref());
-            message += &format!(" in use. It has:{}", listed(rules));
-        }
-    }
-    output::warn(message);
-}
-
-fn listed<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
-    let line = |rule: &Rule| format!("\n  {}", quoted(&printable(rule.to_string())));
-    rules.into_iter().map(line).collect()
 }
 
 #[derive(Serialize)]

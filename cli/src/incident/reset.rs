@@ -7,6 +7,7 @@ use redis_rl::command;
 use serde::Serialize;
 
 use super::caller::Caller;
+use super::rules;
 use super::usage::{self, Usage};
 use crate::output::{Output, duration};
 use crate::store::Store;
@@ -16,7 +17,7 @@ use crate::store::Store;
   rl reset --user 42
   rl reset --ip 198.51.100.9 '5/minute on POST/login'")]
 pub struct Arguments {
-    /// The rules to forget [default: all, and the caller's ban]. Overrides stay
+    /// The rules to forget, or a rule's name [default: all, and the caller's ban]. Overrides stay
     policy: Option<String>,
 
     #[command(flatten)]
@@ -24,17 +25,28 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
-    let policy = arguments.policy.as_deref();
-    let parsed = policy.map(crate::parse_policy).transpose()?;
     let key = arguments.caller.key(store)?;
     let mut forgotten = Usage::of(store, &key).await?;
-    store.query(&key, command::reset(&key, policy)).await?;
+    let chosen = (arguments.policy).map(|text| rules::resolve(&text, &forgotten));
+    let chosen = chosen.transpose()?;
+    let policy = chosen.as_ref().map(|rules| {
+        let texts: Vec<_> = rules.iter().map(ToString::to_string).collect();
+        texts.join("; ")
+    });
+    let command = command::reset(&key, policy.as_deref());
+    store.query(&key, command).await?;
 
-    forgotten.rules.retain(|row| row.used > 0 || row.ban_ms > 0);
-    if let Some(policy) = parsed {
+    if let Some(chosen) = chosen {
+        for rule in &chosen {
+            let rows = &forgotten.rules;
+            if !rows.is_empty() && !rows.iter().any(|row| row.is_of(rule)) {
+                rules::warn_of_unknown(rule, &forgotten);
+            }
+        }
         forgotten.ban_ms = 0;
-        (forgotten.rules).retain(|row| policy.rules().iter().any(|rule| row.is_of(rule)));
+        (forgotten.rules).retain(|row| chosen.iter().any(|rule| row.is_of(rule)));
     }
+    forgotten.rules.retain(|row| row.used > 0 || row.ban_ms > 0);
     output.print(&Report {
         forgotten,
         is_partial: policy.is_some(),

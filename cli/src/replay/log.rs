@@ -36,10 +36,18 @@ impl Skipped {
     fn add(&mut self, name: &str, number: u64, cause: Cause, line: &[u8]) {
         self.count += 1;
         self.first.get_or_insert_with(|| {
-            let start = printable(&line[..line.len().min(300)]);
+            let start = printable(excerpt(line));
             format!("line {number} of {name}, since {cause}:\n  {start}")
         });
     }
+}
+
+/// The start of a line, short of any query and headers, which may hold secrets.
+fn excerpt(line: &[u8]) -> &[u8] {
+    let line = &line[..line.len().min(300)];
+    let starts = ["?", "\"headers\"", "\"request_"].into_iter();
+    let end = starts.filter_map(|start| memchr::memmem::find(line, start.as_bytes()));
+    &line[..end.min().unwrap_or(line.len())]
 }
 
 pub struct Log {

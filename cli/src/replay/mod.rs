@@ -7,6 +7,7 @@ mod log;
 mod peaks;
 mod trial;
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -56,6 +57,9 @@ pub fn run(mut arguments: Arguments, output: Output) -> Result<()> {
         ensure!(is_piped, "name a log, or pipe one to standard input");
         arguments.logs.push("-".into());
     }
+    // Patterns that overlap name a file twice, and its requests would count twice.
+    let mut seen = HashSet::new();
+    (arguments.logs).retain(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())));
     let progress = progress(&arguments.logs);
     let logs = arguments.logs.iter().map(|path| Log::open(path, &progress));
     let mut logs = logs.collect::<Result<Vec<_>>>()?;

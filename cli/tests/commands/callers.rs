@@ -68,3 +68,20 @@ fn a_key_with_control_characters_is_shown_escaped_and_can_be_pasted() {
         .says(r"1/day on \xe2\x80\xaex 1 1");
     assert_eq!(server.client().int("DBSIZE"), 0);
 }
+
+#[test]
+fn a_rule_can_be_pasted_too_and_errors_escape_text_once() {
+    let server = Server::standalone();
+    let operator = Operator::of(&server);
+    server.client().run("RL.HIT rl:{id:a} n\x1bc=1/day");
+    operator
+        .run("override --id a other 5 --for 1h")
+        .fails(r"'n\x1bc=1/day'");
+    operator.run(r"override --id a n\x1bc 5 --for 1h").quiet();
+    operator
+        .run(r"reset --id a n\x1bc=1/day")
+        .quiet()
+        .says("Forgot");
+    let ran = operator.run("usage --\x1bc\x07").fails(r"--\x1bc\x07");
+    assert_eq!(ran.code, Some(2));
+}

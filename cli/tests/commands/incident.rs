@@ -205,3 +205,40 @@ fn a_reset_of_some_rules_leaves_the_callers_ban() {
     assert!(hit(&server, "5/day"));
     operator.run("unban --user 42").says("had no ban");
 }
+
+#[test]
+fn a_reset_takes_a_name_and_says_when_it_missed_the_rule() {
+    let server = Server::standalone();
+    let operator = Operator::of(&server);
+    (server.client()).run("RL.HIT rl:{user:42} 'api=9/day; 5/hour on POST/login'");
+    operator
+        .run("reset --user 42 5/hour")
+        .warns("'5/hour on POST/login'");
+    operator.run("reset --user 42 apx").fails("'api=9/day'");
+    operator
+        .run("reset --user 42 api")
+        .quiet()
+        .says("api=9/day 1 9");
+    let left = operator.json("usage --user 42")["rules"].take();
+    assert_eq!(left.as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_length_may_be_typed_as_the_reports_show_it() {
+    let server = Server::standalone();
+    let operator = Operator::of(&server);
+    for (length, minutes) in [
+        ("4h 33m", 273),
+        ("1h30m", 90),
+        ("1.5 Hours", 90),
+        ("1d 1h", 1500),
+    ] {
+        let report = operator.json(&format!("ban --user 42 --for '{length}'"));
+        assert_eq!(report["ban_ms"], minutes * 60_000);
+    }
+    for length in ["1h30", "1h-30m", "366d 1s", ""] {
+        operator
+            .run(&format!("ban --user 42 --for '{length}'"))
+            .fails("--for");
+    }
+}

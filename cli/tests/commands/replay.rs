@@ -231,3 +231,26 @@ fn a_policy_that_cannot_be_tried_is_refused() {
     replay(at([0]), "-p '5 concurrent'").fails("can't be replayed");
     replay(at([0]), "-p '5/s shadow'").fails("take 'shadow' out");
 }
+
+#[test]
+fn an_unread_line_is_shown_without_its_query_and_headers() {
+    for line in [
+        r#"{"logger":"http.log.error","request":{"uri":"/a","headers":{"X-Api-Key":["hidden"]}}}"#,
+        r#"{"RequestPath":"/a","request_X-Api-Key":"hidden"}"#,
+        r#"example.com - - [14/Nov/2023:22:13:21 +0000] "GET /a?token=hidden HTTP/1.1" 200 5"#,
+    ] {
+        let ran = replay(at([0]) + line, "").warns("/a");
+        assert!(!ran.err.contains("hidden"), "{}", ran.err);
+    }
+}
+
+#[test]
+fn a_file_that_is_named_twice_counts_once() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("log"), at(0..3)).unwrap();
+    let folder = folder.path().display();
+    assert_eq!(
+        report("", &format!("{folder}/log {folder}/./log"))["requests"],
+        3
+    );
+}
