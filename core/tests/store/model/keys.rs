@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use rl_core::policy::{Algorithm, Rule};
 
-use crate::count::Count;
+use super::count::Count;
 use crate::support::{Fields, Usage};
 
 /// A rule of a call, with its key.

@@ -1,8 +1,5 @@
 //! `docs/policies.md` as a plain model, and the memory store against it on random histories.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod calendar;
 mod count;
 mod histories;

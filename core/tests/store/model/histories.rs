@@ -4,8 +4,8 @@ use fastrand::Rng;
 use rl_core::memory::Reply;
 use rl_core::policy::Rule;
 
-use crate::keys::{Keys, Line, Mode, Receipt, identity, tightest};
-use crate::random::{self, Mix, pick};
+use super::keys::{Keys, Line, Mode, Receipt, identity, tightest};
+use super::random::{self, Mix, pick};
 use crate::support::{self, MINUTE, Store, instant, seconds, seeds};
 
 const KEYS: [&str; 2] = ["j", "k"];

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use rl_core::policy::Rule;
 
-use crate::keys::Costs;
+use super::keys::Costs;
 use crate::support::{DAY, seconds};
 
 /// What a history holds beside hits in every mode.

@@ -1,8 +1,5 @@
 //! A memory store that takes commands as they are typed.
 
-// Each test program uses a part of this.
-#![allow(dead_code)]
-
 use rl_core::memory::{MemoryStore, Reply};
 
 pub const SECOND: i64 = 1000;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rl_core::policy::{Algorithm, Rule};
 
-use crate::calendar::period_end;
+use super::calendar::period_end;
 use crate::support::{DAY, MINUTE, SECOND};
 
 #[derive(Clone, Debug, Default)]
