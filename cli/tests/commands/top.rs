@@ -40,6 +40,8 @@ fn the_lists_are_over_all_nodes_and_outlast_the_loss_of_one() {
 
     let heir = Server::node().following(&nodes[2]);
     heir.meet(&nodes[0]);
+    heir.meet(&nodes[1]);
+    heir.wait_until_up();
     nodes[2].shut_down("NOSAVE");
     let lost = format!("127.0.0.1:{}", nodes[2].port);
     operator.run("top").warns(&lost).says("rl:{user:");
@@ -53,6 +55,7 @@ fn the_lists_are_over_all_nodes_and_outlast_the_loss_of_one() {
         (table.lines()).any(|line| line.contains(&lost) && line.ends_with("connected"))
     };
     eventually("the lost node has no slots", || is_replaced(&nodes[0]));
+    heir.wait_until_up();
     let after = &operator.json("top --near -n 11")["near"];
     assert_eq!(column(after, "used"), column(near, "used"));
 }
