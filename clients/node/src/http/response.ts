@@ -36,7 +36,8 @@ const IETF_NAMES = ["ratelimit-policy", "ratelimit"];
 const seconds = (ms: number | null) => (ms === null ? null : Math.ceil(ms / 1000));
 const retryAfter = ({ retryAfterMs }: Verdict) => seconds(retryAfterMs === 0 ? 1 : retryAfterMs);
 
-export function jsonRefusal({ tightest }: Decision): Refusal {
+export function jsonRefusal(decision: Decision): Refusal {
+  const { tightest } = decision;
   const [status, detail] = CAUSES[tightest.origin] ?? [429, "Too many requests"];
   return { status, body: { detail, retry_after: retryAfter(tightest), rule: tightest.rule.label } };
 }
