@@ -13,8 +13,10 @@ cli: ## Build ./rl, the command for operators
 	cargo build --release --locked $(CLI)
 	@cmp -s $(BUILT_CLI) rl || { cp $(BUILT_CLI) rl.$$$$ && mv rl.$$$$ rl; }
 
-# Debian keeps nginx where only root looks. RL_PYTHON names another interpreter with the client.
-test-cli: export PATH := $(PATH):/usr/sbin
+# Debian keeps nginx where only root looks, and need.sh unpacks what is missing into target/programs.
+test-cli test-gateway: export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/programs
+
+# RL_PYTHON names another interpreter with the client.
 test-cli: build server ## Test the command and the gateway
 	@$(NEED) rustfmt clippy nginx caddy openssl python-venv
 	$(if $(RL_PYTHON),,$(MAKE) -C clients/python venv)

@@ -8,5 +8,6 @@ mod checks;
 mod file;
 mod lifecycle;
 mod metrics;
+mod programs;
 mod proxies;
 mod setup;
