@@ -45,10 +45,8 @@ impl Check {
         if needs.path {
             request.extensions.insert(Readings::of(path));
         }
-        // Some frameworks run the handler of POST for `post`.
         request.method = match last(headers, &METHOD) {
-            Some(name) => Method::from_bytes(&name.to_ascii_uppercase())
-                .map_err(|_| "X-Forwarded-Method is no method.")?,
+            Some(name) => method(name).ok_or("X-Forwarded-Method is no method.")?,
             None if needs.method => return Err(missing("X-Forwarded-Method", "method")),
             None => Method::GET,
         };
@@ -99,6 +97,14 @@ fn missing(header: &str, part: &str) -> String {
     format!("The check has no {header}. Have the proxy set it to the {part} of the request.")
 }
 
+/// Some frameworks run the handler of POST for `post`.
+fn method(name: &[u8]) -> Option<Method> {
+    match name.iter().any(u8::is_ascii_lowercase) {
+        true => Method::from_bytes(&name.to_ascii_uppercase()).ok(),
+        false => Method::from_bytes(name).ok(),
+    }
+}
+
 /// Drops the query, and the scheme and host of a whole URL.
 fn path_of(target: &[u8]) -> &[u8] {
     let path = target.split(|byte| *byte == b'?').next().unwrap_or(target);
@@ -115,7 +121,11 @@ fn path_of(target: &[u8]) -> &[u8] {
 /// The path as a `Uri`. A target without a leading slash, such as `*`, gets `/./` before it, so
 /// that it matches no exempt path.
 fn uri(path: &[u8]) -> Option<Uri> {
-    let mut text = String::from(if path.starts_with(b"/") { "" } else { "/./" });
+    // With no room to spare, a `Uri` takes the text as it is.
+    let mut text = String::with_capacity(path.len());
+    if !path.starts_with(b"/") {
+        text.push_str("/./");
+    }
     text.extend(percent_encode(path, NOT_IN_A_PATH));
     text.try_into().ok()
 }

@@ -77,7 +77,7 @@ impl Gateway {
 
     async fn decide(&self, request: Parts, peer: SocketAddr) -> (Answer, Response<Bytes>) {
         let rules = self.rules();
-        let check = match Check::read(request, peer, rules.layers.needs) {
+        let mut check = match Check::read(request, peer, rules.layers.needs) {
             Ok(check) => check,
             Err(fault) => {
                 // nginx shows a caller only a 500, and logs only the status.
@@ -88,7 +88,7 @@ impl Gateway {
                 return (Answer::Invalid, response);
             }
         };
-        if let Some(layer) = rules.layers.for_request(&check.request)
+        if let Some(layer) = rules.layers.for_request(&mut check.request)
             && let Some(decision) = layer.decide(&check.request).await
         {
             rules.counts.record(&decision);

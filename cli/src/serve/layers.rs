@@ -1,29 +1,45 @@
 //! A rules file as tower layers: one for requests, and one for CORS preflights.
 
+use http::HeaderName;
 use http::request::Parts;
 use redis_rl::layer::{Key, Missing, is_preflight};
 use redis_rl::{Error, Limiter, RateLimitLayer, Rule, Rules};
 
 use super::file::{By, Limit, RulesFile};
+use super::identity_header::{gather, is_ambiguous};
 use super::matching::Needs;
 
 pub struct Layers {
     /// `None` for a file without limits.
     requests: Option<RateLimitLayer>,
     preflights: Option<RateLimitLayer>,
+    identity_headers: Vec<HeaderName>,
     pub needs: Needs,
 }
 
 impl Layers {
     pub fn new(file: &RulesFile, limiter: &Limiter) -> Result<Self, Error> {
+        let mut identity_headers = Vec::new();
+        for limit in &file.limits {
+            if let By::Header { name, .. } = &limit.by
+                && !identity_headers.contains(name)
+            {
+                identity_headers.push(name.clone());
+            }
+        }
         Ok(Self {
             requests: layer(file, limiter, for_requests)?,
             preflights: layer(file, limiter, for_preflights)?,
+            identity_headers,
             needs: Needs::of(file.limits.iter().map(|limit| &limit.condition)),
         })
     }
 
-    pub fn for_request(&self, request: &Parts) -> Option<&RateLimitLayer> {
+    /// Also puts the request's identities where the layer looks for them.
+    pub fn for_request(&self, request: &mut Parts) -> Option<&RateLimitLayer> {
+        for name in &self.identity_headers {
+            gather(&mut request.headers, name);
+        }
         match is_preflight(request) {
             true => self.preflights.as_ref(),
             false => self.requests.as_ref(),
@@ -42,10 +58,20 @@ fn layer(
     let mut builder = file.layer.apply(RateLimitLayer::builder(limiter.clone()));
     for limit in &file.limits {
         let (key, rules) = key_and_rules(limit)?;
+        if let By::Header { name, .. } = &limit.by {
+            builder = builder.rule_by(refusing_two_values(name, limit), rules.clone());
+        }
         let condition = limit.condition.clone();
         builder = builder.rule_by(key.when(move |request| condition.holds(request)), rules);
     }
     builder.build().map(Some)
+}
+
+/// A key that such a request always lacks. An invented first value could hide a spent second one.
+fn refusing_two_values(name: &HeaderName, limit: &Limit) -> Key {
+    let (name, condition) = (name.clone(), limit.condition.clone());
+    let nobody = Key::id(|_| None::<String>).missing(Missing::Deny);
+    nobody.when(move |request| is_ambiguous(&request.headers, &name) && condition.holds(request))
 }
 
 fn for_requests(limit: &Limit) -> Result<(Key, Rules), Error> {

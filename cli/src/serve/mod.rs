@@ -6,6 +6,7 @@
 mod check;
 mod file;
 mod gateway;
+mod identity_header;
 mod layers;
 pub mod matching;
 mod metrics;

@@ -37,11 +37,16 @@ fn a_condition_gives_a_count_of_its_own_unless_the_rule_has_a_name_or_a_scope() 
 }
 
 #[test]
-fn a_count_that_two_limits_name_is_charged_once_as_the_first_says() {
-    let search = limit("api=90/hour cost 10") + "path = '/search'";
-    let gateway = Gateway::start(&(search + &limit("api=90/hour")));
-    assert_eq!(gateway.check("GET /search").remaining(), Some(80));
-    assert_eq!(gateway.check("GET /").remaining(), Some(79));
+fn a_count_that_two_limits_name_is_charged_once_at_the_higher_cost_and_the_lower_limit() {
+    let narrow = limit("api=90/hour cost 10") + "path = '/search'";
+    let narrow = narrow + &limit("api=50/hour") + "path = '/export'";
+    let wide = limit("api=90/hour");
+    for rules in [narrow.clone() + &wide, wide + &narrow] {
+        let gateway = Gateway::start(&rules);
+        let lines = ["GET /search", "GET /", "GET /export"];
+        let remaining = lines.map(|line| gateway.check(line).remaining());
+        assert_eq!(remaining, [Some(80), Some(79), Some(38)]);
+    }
 }
 
 #[test]

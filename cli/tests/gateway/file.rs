@@ -92,8 +92,20 @@ fn a_fault_is_refused_with_its_line_and_cause() {
         ),
         ("[[limit]]\npolicy = ['1/s', '1/second']", "share a count"),
         (
-            "[[limit]]\npolicy = 'a=9/s'\n[[limit]]\npath = '/a'\npolicy = 'a=9/s cost 2'",
+            "[[limit]]\npolicy = 'a=9/s'\n[[limit]]\npath = '/a'\npolicy = 'a=9/s ban 1m'",
             "put this limit first",
+        ),
+        (
+            "[[limit]]\npolicy = 'a=9/s'\n[[limit]]\npath = '/a'\npolicy = 'a=99/s'",
+            "a=99/second would never apply",
+        ),
+        (
+            "[[limit]]\npath = '/a'\npolicy = 'a=99/s'\n[[limit]]\npolicy = 'a=9/s'",
+            "a=99/second would never apply",
+        ),
+        (
+            "[[limit]]\npath = '/a'\npolicy = 'a=9/s'\n[[limit]]\npolicy = 'a=9/s cost 2'",
+            "the higher cost",
         ),
     ];
     let in_a_limit = [
@@ -112,6 +124,7 @@ fn a_fault_is_refused_with_its_line_and_cause() {
         ("methods = '*'", "bad method"),
         ("by = 'user'", "bad by"),
         ("by = 'header:'", "bad by"),
+        ("by = 'header:Host'", "header:X-Forwarded-Host"),
         ("missing = 'skip'", "only to a limit by a header"),
         ("by = 'header:A'\nmissing = 'allow'", "bad missing"),
     ];

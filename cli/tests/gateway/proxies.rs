@@ -38,6 +38,7 @@ through_each_proxy! {
     an_allowed_response_has_the_headers_once,
     a_caller_cannot_describe_its_own_request,
     no_spelling_of_a_request_escapes,
+    a_second_key_does_not_hide_a_spent_one,
     two_gateways_admit_exactly_the_limit,
     a_frozen_redis_fails_no_request,
     reloads_and_bad_files_fail_no_request,
@@ -172,6 +173,8 @@ fn no_spelling_of_a_request_escapes(kind: Kind) {
         "Host: APP.example",
         "Host: app.example:80",
         "Host: app.example.",
+        "Host: app.example:80,x",
+        "Host: [app.example]:80",
     ] {
         assert_eq!(
             proxy.send(&login.clone().header(host)).status,
@@ -190,6 +193,23 @@ fn no_spelling_of_a_request_escapes(kind: Kind) {
         assert!((400..500).contains(&status), "{status}");
     }
     assert_eq!(proxy.served(), 1);
+}
+
+fn a_second_key_does_not_hide_a_spent_one(kind: Kind) {
+    let by_key = limit("1/hour") + "path = '/api'\nby = 'header:X-Key'";
+    let gateway = Gateway::start(&by_key);
+    let proxy = Proxy::start(kind, &gateway);
+    let status = |path, lines| proxy.send(&get(path).header(lines)).status;
+    assert_eq!(status("/api", "X-Key: spent"), 200);
+    assert_eq!(status("/api", "X-Key: a\r\nX-Key: spent"), 429);
+    assert_eq!(status("/api", "X-Key:\r\nX-Key: spent"), 429);
+    // nginx gives a name with an underscore to neither the gateway nor the service.
+    if kind != Kind::Nginx {
+        assert_eq!(status("/api", "X_Key: spent"), 429);
+        assert_eq!(status("/api", "X-Key: b\r\nX_Key: spent"), 429);
+    }
+    assert_eq!(status("/api", "X-Key: c\r\nX-Key: c"), 200);
+    assert_eq!(status("/other", "X-Key: d\r\nX-Key: spent"), 200);
 }
 
 fn two_gateways_admit_exactly_the_limit(kind: Kind) {
@@ -334,6 +354,19 @@ fn nginx_charges_once_through_internal_redirects_and_keeps_its_own_403() {
     assert_eq!((response.status, response.remaining()), (200, Some(7)));
     assert_eq!(proxy.send(&get("/private")).status, 403);
     assert_eq!(proxy.send(&get("/.rl")).status, 404);
+}
+
+#[test]
+fn a_check_inherits_neither_the_cache_nor_the_error_pages_of_nginx() {
+    for setting in [
+        "proxy_cache_path cache keys_zone=pages:1m; proxy_cache pages; proxy_cache_valid 1h;",
+        "proxy_intercept_errors on;",
+    ] {
+        let gateway = Gateway::start(&limit("2/hour"));
+        let proxy = Proxy::edited(Kind::Nginx, &gateway, |text| format!("{setting}\n{text}"));
+        let statuses = [(); 3].map(|()| proxy.send(&get("/")).status);
+        assert_eq!(statuses, [200, 200, 429], "{setting}");
+    }
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use http::HeaderName;
+use http::header::HOST;
 use redis_rl::layer::Missing;
-use redis_rl::{OnError, Rule, Rules};
+use redis_rl::{OnError, Rules};
 use rl_core::policy::{self, Policy};
 
 use super::fields::{Field, Fields, Result};
@@ -58,29 +59,53 @@ impl Limit {
             by,
             on_error,
         };
-        if let Some(rule) = earlier.iter().find_map(|first| first.overrules(&limit)) {
-            return Err(policy.fault(format_args!(
-                "the settings of {rule} would never apply, because an earlier limit charges that \
-                 count for all these requests: put this limit first"
-            )));
+        match earlier.iter().find_map(|first| first.conflict(&limit)) {
+            Some(cause) => Err(policy.fault(cause)),
+            None => Ok(limit),
         }
-        Ok(limit)
     }
 
-    /// A count that a request meets twice is charged once, as the first limit says.
-    fn overrules<'a>(&self, later: &'a Self) -> Option<&'a Rule> {
-        if self.by != later.by || !self.condition.covers(&later.condition) {
+    /// Finds a setting that could never apply. A count that a request meets twice is charged once,
+    /// at the higher cost, and otherwise as the rule with the lower limit says, or else the first.
+    fn conflict(&self, later: &Self) -> Option<String> {
+        if self.by != later.by {
             return None;
         }
-        let parsed = |rule: &Rule| rule.text().parse::<policy::Rule>().ok();
-        later.rules.iter().find(|rule| {
-            let mut pairs = self
-                .rules
-                .iter()
-                .filter_map(|it| parsed(it).zip(parsed(rule)));
-            pairs.any(|(a, b)| a.id() == b.id() && (a != b || self.on_error != later.on_error))
+        let first_covers = self.condition.covers(&later.condition);
+        let later_covers = later.condition.covers(&self.condition);
+        let mut pairs = (self.parsed_rules())
+            .flat_map(|a| later.parsed_rules().map(move |b| (a.clone(), b)))
+            .filter(|(a, b)| a.id() == b.id());
+        pairs.find_map(|(a, b)| {
+            for (is_covered, narrow, wide) in [(first_covers, &b, &a), (later_covers, &a, &b)] {
+                if is_covered && is_looser(narrow, wide) {
+                    return Some(format!(
+                        "{narrow} would never apply, because all its requests also meet {wide}, \
+                         and the lower limit and the higher cost hold"
+                    ));
+                }
+            }
+            let differs = self.on_error != later.on_error || a.ban_ms != b.ban_ms;
+            (first_covers && differs && limit_of(&a) == limit_of(&b)).then(|| {
+                format!(
+                    "the ban or on_error of {b} would never apply, because an earlier limit \
+                     charges that count for all these requests: put this limit first"
+                )
+            })
         })
     }
+
+    fn parsed_rules(&self) -> impl Iterator<Item = policy::Rule> {
+        self.rules.iter().filter_map(|it| it.text().parse().ok())
+    }
+}
+
+fn limit_of(rule: &policy::Rule) -> u64 {
+    rule.call_limit.unwrap_or(rule.limit)
+}
+
+fn is_looser(rule: &policy::Rule, other: &policy::Rule) -> bool {
+    limit_of(rule) > limit_of(other) || rule.cost.unwrap_or(1) < other.cost.unwrap_or(1)
 }
 
 fn rules(policy: Field, scope: Option<String>, on_error: OnError) -> Result<Rules> {
@@ -129,6 +154,10 @@ impl FromStr for By {
             }
             _ => None,
         };
+        if matches!(&by, Some(Self::Header { name, .. }) if name == HOST) {
+            let cause = "a check's Host may be the gateway's own: use \"header:X-Forwarded-Host\"";
+            return Err(cause.into());
+        }
         by.ok_or_else(|| {
             format!("bad by {text:?}: expected \"ip\" or one like \"header:X-API-Key\"")
         })

@@ -4,22 +4,32 @@ use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
 
-/// A request's host in lower case, without its port and a last dot.
+use super::push_folded;
+
+/// Each name that a request's host could be taken for, [`plain`].
 #[derive(Clone)]
-pub struct Host(String);
+pub struct Host(Vec<String>);
 
 impl Host {
-    /// Of a list, the last entry is the nearest proxy's.
+    /// Any entry of a list may be the one that counts. A proxy may add the last, and Caddy and
+    /// Traefik take `a.example:80,x` for `a.example`.
     pub fn of(header: &[u8]) -> Self {
         let header = String::from_utf8_lossy(header);
-        let host = header.rsplit(',').next().unwrap_or_default().trim();
-        let end = match host.starts_with('[') {
-            true => host.find(']').map(|at| at + 1),
-            false => host.find(':'),
-        };
-        let name = &host[..end.unwrap_or(host.len())];
-        Self(name.trim_end_matches('.').to_ascii_lowercase())
+        Self(header.split(',').map(plain).collect())
     }
+}
+
+/// In one letter case, without a port, brackets and a last dot. An IPv6 address is at its shortest.
+fn plain(host: &str) -> String {
+    let host = host.trim();
+    let (rest, end) = host.strip_prefix('[').map_or((host, ':'), |it| (it, ']'));
+    let name = rest.split(end).next().unwrap_or(rest);
+    if let Ok(address) = Ipv6Addr::from_str(name) {
+        return format!("[{address}]");
+    }
+    let mut plain = String::new();
+    push_folded(&mut plain, name.trim_end_matches('.'));
+    plain
 }
 
 /// A name, or `*.` and a domain for all the names under it.
@@ -27,11 +37,11 @@ impl Host {
 pub struct HostPattern(String);
 
 impl HostPattern {
-    pub fn matches(&self, Host(host): &Host) -> bool {
-        match self.0.strip_prefix('*') {
-            Some(domain) => host.ends_with(domain),
-            None => *host == self.0,
-        }
+    pub fn matches(&self, Host(names): &Host) -> bool {
+        names.iter().any(|name| match self.0.strip_prefix('*') {
+            Some(domain) => name.ends_with(domain),
+            None => *name == self.0,
+        })
     }
 }
 
@@ -51,7 +61,7 @@ impl FromStr for HostPattern {
         if name.split('.').all(is_label)
             || bracketed.is_some_and(|it| Ipv6Addr::from_str(it).is_ok())
         {
-            return Ok(Self(pattern));
+            return Ok(Self(plain(&pattern)));
         }
         Err(format!(
             "bad host {text:?}: expected a name like api.example.com or *.example.com, \
@@ -84,23 +94,21 @@ mod tests {
             "a.example.",
             "a.example.:80",
             "b.example, a.example",
+            "a.example:80,x",
+            "[a.example]",
+            "[a.example.]:80",
         ] {
             assert!(matches("A.example.", host), "{host}");
             assert!(matches("*.example", host), "{host}");
         }
         assert!(matches("[2001:DB8::1]", "[2001:db8::1]:443"));
+        assert!(matches("[2001:db8:0::1]", "[2001:db8::0:01]"));
+        assert!(matches("shop.example", "ſhop.example"));
     }
 
     #[test]
     fn other_names_do_not() {
-        for host in [
-            "",
-            "example",
-            "aexample",
-            "a.example.org",
-            "[",
-            "a.example, b.test",
-        ] {
+        for host in ["", "example", "aexample", "a.example.org", "["] {
             assert!(!matches("a.example", host), "{host}");
             assert!(!matches("*.example", host), "{host}");
         }

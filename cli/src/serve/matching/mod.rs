@@ -104,3 +104,13 @@ impl Needs {
         })
     }
 }
+
+/// Appends the text in a letter case in which all of its spellings are the same.
+fn push_folded(folded: &mut String, text: &str) {
+    let start = folded.len();
+    match text.is_ascii() {
+        true => folded.push_str(text),
+        false => folded.extend(text.to_uppercase().chars().flat_map(char::to_lowercase)),
+    }
+    folded[start..].make_ascii_lowercase();
+}

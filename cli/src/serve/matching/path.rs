@@ -9,6 +9,8 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode;
 
+use super::push_folded;
+
 /// A request's path, [`folded`] as it stands and in each other way that it can be read.
 #[derive(Clone)]
 pub struct Readings {
@@ -52,12 +54,10 @@ fn folded(path: &[u8]) -> String {
         let segment = String::from_utf8_lossy(before(b';', segment));
         match segment.trim() {
             "" | "." => continue,
-            name if name.is_ascii() => folded.push_str(name),
-            name => folded.extend(name.to_uppercase().chars().flat_map(char::to_lowercase)),
+            name => push_folded(&mut folded, name),
         }
         folded.push('/');
     }
-    folded.make_ascii_lowercase();
     folded
 }
 
