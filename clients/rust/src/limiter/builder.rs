@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult};
+use redis::{ConnectionInfo, IntoConnectionInfo, RedisResult};
 use tokio::runtime::Handle;
 
 use super::memory::{Clock, Memory};
@@ -136,15 +136,13 @@ impl LimiterBuilder {
         self,
         connect: impl FnOnce(&Handle, Duration) -> RedisResult<Option<Connections>>,
     ) -> Result<Limiter, Error> {
-        let Self {
-            prefix, deadline, ..
-        } = &self;
+        let (prefix, deadline) = (&self.prefix, self.deadline);
         if prefix.contains(['{', '}']) {
             return Err(Error::Invalid(format!(
                 "bad prefix {prefix:?}: braces would become the keys' hash tag"
             )));
         }
-        if *deadline < Duration::from_millis(1) {
+        if deadline < Duration::from_millis(1) {
             return Err(Error::Invalid(format!(
                 "bad deadline {deadline:?}: it must be at least 1 ms"
             )));
@@ -157,7 +155,7 @@ impl LimiterBuilder {
         }
         let background = Background::start().map_err(redis::RedisError::from)?;
         Ok(Limiter(Arc::new(Shared {
-            connections: connect(&background.runtime, *deadline)?,
+            connections: connect(&background.runtime, deadline)?,
             memory: Memory::new(self.memory_bytes, Arc::clone(&self.clock)),
             settings: self,
             rejections: Mutex::default(),
@@ -197,18 +195,6 @@ impl IntoStore for String {
 impl IntoStore for &String {
     fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
         self.as_str().into_server()
-    }
-}
-
-impl IntoStore for ConnectionAddr {
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
-        self.into_connection_info().map(Some)
-    }
-}
-
-impl<T: Into<String>> IntoStore for (T, u16) {
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
-        self.into_connection_info().map(Some)
     }
 }
 

@@ -77,10 +77,9 @@ impl Limiter {
 
     /// Sends one command or, on a cluster, one for each slot until one refuses.
     pub(super) async fn decide(&self, parts: Vec<RuleDecision>, manner: Manner) -> Decision {
-        let receipts = Vec::new();
         let mut draft = Draft {
             parts,
-            receipts,
+            receipts: Vec::new(),
             manner,
         };
         let mut allowed = true;
