@@ -187,7 +187,7 @@ local function take(old)
   if #usage()[2] + rules > MAX_RULES then
     return "the caller's key has no room for more rules"
   end
-  local noted_at, taken = (way ~= 'move' and redis.call('GET', note) or ''):match('(%d+) (%d+)')
+  local noted_at, taken = (redis.call('GET', note) or ''):match('(%d+) (%d+)')
   noted_at, taken = tonumber(noted_at), tonumber(taken) or 0
 
   local charges, most = {}, 0
@@ -242,7 +242,9 @@ if #old == 0 then
 end
 
 local reply = take(old)
-if way == 'import' or way == 'move' and type(reply) == 'number' then
+if way == 'import' then
   redis.call('DEL', unpack(old))
+elseif way == 'move' and type(reply) == 'number' then
+  redis.call('DEL', note, unpack(old))
 end
 return reply
