@@ -18,7 +18,7 @@ test-cli test-gateway: export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/program
 
 # RL_PYTHON names another interpreter with the client.
 test-cli: build server ## Test the command and the gateway
-	@$(NEED) rustfmt clippy nginx caddy openssl python-venv
+	@$(NEED) rustfmt clippy nginx caddy curl openssl python-venv
 	$(if $(RL_PYTHON),,$(MAKE) -C clients/python venv)
 	$(CLI_RUFF) check $(CLI_PYTHON_FILES) && $(CLI_RUFF) format --check $(CLI_PYTHON_FILES)
 	cargo fmt --check $(CLI)

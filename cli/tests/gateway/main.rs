@@ -7,6 +7,7 @@ mod support;
 mod checks;
 mod file;
 mod lifecycle;
+mod manual;
 mod metrics;
 mod programs;
 mod proxies;
