@@ -4,6 +4,7 @@ mod callers;
 mod doctor;
 mod help;
 mod incident;
+mod manual;
 mod migrate;
 mod operator;
 mod real_logs;
