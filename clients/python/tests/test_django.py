@@ -71,6 +71,7 @@ urlpatterns = [
     path("plain/<int:id>/", hello),
     path("own", rate_limit("3/hour", key=by_user)(hello)),
     path("async", rate_limit("3/hour")(hello_async)),
+    path("form", rate_limit("9/hour", methods=["POST"])(hello)),
     path("report", Report.as_view()),
     path("crash", lambda request: 1 / 0),
     path("stream", lambda request: StreamingHttpResponse(iter("ab"))),
@@ -104,9 +105,9 @@ def scopes(server):
 
 def test_default_is_for_each_route_without_a_limit_of_its_own(configure, server):
     configure(default="1/hour")
-    paths = ["/plain/1/", "/plain/2/", "/own", "/report", "/async"]
-    assert [served(path) for path in paths] == [1, 0, 3, 2, 3]
-    assert scopes(server) == {"GET/plain/{id}/", "GET/own", "GET/report", "GET/async"}
+    paths = ["/plain/1/", "/plain/2/", "/own", "/report", "/async", "/form"]
+    assert [served(path) for path in paths] == [1, 0, 3, 2, 3, 1]
+    assert scopes(server) == {"GET/plain/{id}/", "GET/own", "GET/report", "GET/async", "GET/form"}
 
 
 @pytest.mark.parametrize("middleware", [MIDDLEWARE, []])

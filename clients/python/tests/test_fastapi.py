@@ -189,6 +189,14 @@ async def test_route_replaces_the_default(async_limiter):
     assert served == [1, 3, 2]
 
 
+async def test_default_stays_for_the_methods_that_a_limit_leaves_out(async_limiter):
+    app = FastAPI(dependencies=[Depends(RateLimit(async_limiter, "1/hour", default=True))])
+    posts = Depends(RateLimit(async_limiter, "2/hour", methods=["POST"]))
+    app.add_api_route("/", hello, methods=["GET", "POST"], dependencies=[posts])
+    assert await statuses(app, 3) == [200, 429, 429]
+    assert await statuses(app, 3, method="POST") == [200, 200, 429]
+
+
 async def claims(request: Request, token: str):
     request.state.user = {"sub": token}
     return request.state.user

@@ -118,3 +118,29 @@ def test_slot_of_a_response_that_was_dropped_runs_out(app, blocking_limiter):
     assert app.test_client().get("/stream").text == "replaced"
     gc.collect()
     eventually(lambda: not blocking_limiter.usage(Identity("ip", "127.0.0.1")).rules, within=10)
+
+
+def test_default_stays_for_the_methods_that_a_limit_leaves_out(app, blocking_limiter):
+    limits = RateLimiter(app, limiter=blocking_limiter, default="1/hour")
+    posts, gets = limits.limit("9/hour", methods=["POST"]), limits.limit("3/hour", methods=["GET"])
+    route(app, "/posts", posts)
+    route(app, "/both", gets, posts)
+    blueprint = posts(Blueprint("api", "api"))
+    route(blueprint, "/inner")
+    app.register_blueprint(blueprint)
+    assert [served(app, path) for path in ("/posts", "/both", "/inner")] == [1, 3, 1]
+
+
+def test_body_of_any_shape_is_no_500(app, blocking_limiter, caplog):
+    limits = RateLimiter(app, limiter=blocking_limiter)
+    route(app, "/cost", limits.limit("tokens=9/hour", cost=lambda request: request.json.get("n")))
+    route(app, "/size", limits.limit("9/hour", cost=lambda request: len(request.json["n"])))
+    route(app, "/name", limits.limit("2/hour", key=lambda request: request.json["n"].strip()))
+
+    def statuses(path, *bodies):
+        return [app.test_client().get(path, json=body).status_code for body in bodies]
+
+    assert statuses("/cost", [1], {"n": {"other": 1}}, {"n": 2}) == [400, 400, 200]
+    assert statuses("/size", {"n": 5}, [], {"n": "ab"}) == [400, 400, 200]
+    assert statuses("/name", {}, {"n": 5}, [], {"n": "ann"}) == [200, 200, 429, 200]
+    assert [record.exc_info is not None for record in caplog.records] == [True] * 3

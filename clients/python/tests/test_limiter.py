@@ -362,3 +362,12 @@ def test_failing_callback_does_not_fail_the_hit(make_limiter, server, caplog):
     limiter = make_limiter(server.url, on_decision=lambda decision: 1 / 0)
     assert [bool(limiter.hit("u", "1/hour")) for _ in range(2)] == [True, False]
     assert caplog.text.count("on_decision failed") == 1
+
+
+def test_rule_of_a_decision_is_one_rule_of_its_policy(any_limiter):
+    decision = any_limiter.hit("u", "1/minute; 100/hour")
+    assert repr(decision.rule) == "Rule('1/minute')"
+    any_limiter.reset("u", decision.rule)
+    assert [rule.rule for rule in any_limiter.usage("u").rules] == ["100/hour"]
+    any_limiter.override("u", decision.rule, 7, 60)
+    assert any_limiter.hit("u", decision.rule).limit == 7

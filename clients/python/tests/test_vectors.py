@@ -12,7 +12,7 @@ from redis_rl._hit import HIT, Charge
 from redis_rl._http.address import AddressResolver
 from redis_rl._http.guard import ExemptPaths
 from redis_rl._http.request import ASGIRequest, Headers
-from redis_rl._http.responses import json_refusal, limit_headers, render, tighter_headers
+from redis_rl._http.responses import json_refusal, limit_lines, render, tighter_headers
 from redis_rl._http.routes import route_scope
 from redis_rl._rules.identity import _normal
 from redis_rl._stores.network.blocking import run
@@ -96,7 +96,8 @@ def test_response(row):
     else:
         decision = refused(rule, row["cause"])
     for style in ("x_ratelimit", "ietf"):
-        assert limit_headers(decision.tightest, row["now_ms"] / 1000, style == "ietf") == row[style]
+        lines = limit_lines(decision.tightest, row["now_ms"] / 1000, style == "ietf")
+        assert {name.decode(): value.decode() for name, value in lines} == row[style]
     assert decision.allowed == ("refusal" not in row)
     if not decision.allowed:
         status, body, headers = run(render(json_refusal, decision))

@@ -43,6 +43,16 @@ def test_turn_that_is_too_far_ahead_is_slept_towards(limiter, server, monkeypatc
     assert server.calls("rl.hit") <= 4
 
 
+def test_long_wait_takes_the_room_that_a_reset_makes(limiter, server, monkeypatch):
+    monkeypatch.setattr(_waiting, "_LONGEST_PAUSE", 0.05)
+    limiter.hit("u", "1/90s")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(limiter.wait, "u", "1/90s")
+        eventually(lambda: server.calls("rl.hit") >= 2)
+        limiter.reset("u")
+        assert waiting.result(timeout=PATIENT)
+
+
 def test_wait_outlasts_a_ban(any_limiter):
     any_limiter.ban("u", 0.1)
     assert any_limiter.wait("u", "9/hour", timeout=30).remaining == 8
@@ -158,3 +168,24 @@ async def test_acquire_decorates_async_functions_and_generators():
     assert [*[each async for each in generate()], await free()] == [1, 0, 2]
     with pytest.raises(TypeError, match="of a Limiter"):
         scope(time.sleep)
+
+
+async def test_many_slots_are_renewed_in_one_round_trip(own_server):
+    """One after the other, thousands of sockets would not all be renewed within their lease."""
+    limiter = AsyncLimiter.from_url(own_server.url, deadline=PATIENT)
+    scopes = [limiter.acquire(user, "1 concurrent lease 1500ms") for user in range(200)]
+    await asyncio.gather(*(scope.__aenter__() for scope in scopes))
+    own_server.client.config_resetstat()
+    while (stats := own_server.client.info("stats"))["total_commands_processed"] < 200:
+        await asyncio.sleep(0.1)
+    await asyncio.gather(*(scope.__aexit__() for scope in scopes))
+    await limiter.aclose()
+    assert stats["total_reads_processed"] < stats["total_commands_processed"] - 150
+
+
+def test_slot_is_freed_after_an_outage_that_its_release_met(make_limiter, own_server):
+    limiter = make_limiter(own_server.url)
+    with limiter.acquire("u", "1 concurrent lease 1h"):
+        own_server.client.execute_command("ACL", "SETUSER", "default", "-rl.hit")
+    own_server.client.execute_command("ACL", "SETUSER", "default", "+rl.hit")
+    eventually(lambda: not any(rule.used for rule in limiter.usage("u").rules))

@@ -18,7 +18,6 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 class _Base:
     def __init__(self, engine: Engine, hit: Hit, timeout: float | None) -> None:
         self._engine, self._hit, self._timeout = engine, hit, timeout
-        self._held: tuple[Decision, Callable[[], None]] | None = None
         self._is_entered = False
 
     async def _enter(self) -> Decision:
@@ -26,19 +25,17 @@ class _Base:
             raise RuntimeError("this acquire() is in use: call it again for each `with` block")
         self._is_entered = True
         try:
-            decision = await wait(self._engine, self._hit, self._timeout)
+            self._decision = await wait(self._engine, self._hit, self._timeout)
         except BaseException:
             self._is_entered = False
             raise
-        self._held = decision, keep_renewed(self._engine, decision)
-        return decision
+        self._stop_renewing = keep_renewed(self._engine, self._decision)
+        return self._decision
 
     async def _exit(self) -> None:
-        assert self._held is not None
-        decision, stop_renewing = self._held
-        self._is_entered = False
-        stop_renewing()
-        await self._engine.release(decision)
+        self._stop_renewing()
+        decision, self._is_entered = self._decision, False
+        await self._engine.let_go(decision)
 
 
 class Acquisition(_Base):

@@ -30,7 +30,7 @@ class Verdict:
         "retry_after_ms",
     )
 
-    def __init__(self, charge: Charge, fields: Sequence[int], origin: Origin) -> None:
+    def __init__(self, charge: Charge, fields: Sequence[int], origin: Origin = "store") -> None:
         self.charge = charge
         self.origin = origin
         allowed, self.remaining, self.retry_after_ms, self.reset_after_ms, self.limit = fields
@@ -49,6 +49,7 @@ class Verdict:
 
 
 def _tightness(verdict: Verdict) -> tuple[float, ...]:
+    """Greatest for the denial with the longest wait, or else the rule with the least room."""
     if verdict.charge.rule.shadow:
         return (0,)
     is_known = verdict.origin != "policy"
@@ -57,11 +58,6 @@ def _tightness(verdict: Verdict) -> tuple[float, ...]:
         return 1, is_known, -verdict.remaining, reset_ms
     wait_ms = inf if verdict.retry_after_ms == NEVER else verdict.retry_after_ms
     return 2, is_known, wait_ms, reset_ms
-
-
-def tightest(verdicts: Sequence[Verdict]) -> Verdict:
-    """The denial with the longest wait, or else the rule with the least room."""
-    return max(verdicts, key=_tightness)
 
 
 def all_allowed(verdicts: Iterable[Verdict]) -> bool:
@@ -87,7 +83,9 @@ class Decision:
         hit: Hit | None = None,
     ) -> None:
         self.verdicts = verdicts
-        self.tightest = verdict = verdicts[0] if len(verdicts) == 1 else tightest(verdicts)
+        self.tightest = verdict = (
+            verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_tightness)
+        )
         self.allowed = verdict.allowed or verdict.charge.rule.shadow
         self.decided_at = time.time()
         self._hit = hit
@@ -131,6 +129,10 @@ class Decision:
             f"retry_after={self.retry_after}, reset_after={self.reset_after}, "
             f"degraded={self.degraded})"
         )
+
+
+def tightest(decisions: Iterable[Decision]) -> Decision | None:
+    return max(decisions, key=lambda decision: _tightness(decision.tightest), default=None)
 
 
 def refused(rule: Rule, origin: Origin) -> Decision:

@@ -1,15 +1,14 @@
 """Deciding and settling for `Limiter` and `AsyncLimiter`, written once."""
 
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import iscoroutinefunction
-from itertools import repeat
 from typing import Any, TypeAlias, get_args
 
 from . import _settings
-from ._decision import Decision, Origin, Receipt, Usage, Verdict, all_allowed, usage_of
+from ._decision import Decision, Receipt, Usage, Verdict, all_allowed, usage_of
 from ._errors import LimiterError
 from ._hit import (
     FORCE,
@@ -39,7 +38,7 @@ Who: TypeAlias = IdentityValue | Mapping[Any, Rules]
 DecisionCallback: TypeAlias = Callable[[Decision], object]
 
 _OUTAGE_RETRY_MS = 1000
-_FROM_THE_STORE: Iterable[Origin] = repeat("store")
+_RELEASE_TRIES, _RELEASE_PAUSE = 120, 0.5
 
 
 class Engine:
@@ -79,7 +78,7 @@ class Engine:
     def hit(self, hit: Hit) -> Coroutine[Any, Any, Decision]:
         if hit.has_slots or self._on_decision is not None:
             return self._hit_and_report(hit)
-        return self.judge(hit, HIT)
+        return self._judge_call(hit, hit.calls[0], HIT) if hit.has_one_key else self.judge(hit, HIT)
 
     async def _hit_and_report(self, hit: Hit) -> Decision:
         judging = self.judge(hit, HIT)
@@ -101,11 +100,11 @@ class Engine:
         return self._judge_in_turn(hit, mode, on_error)
 
     async def _judge_call(
-        self, hit: Hit, call: Call, mode: Mode, on_error: str | None, expires: float | None = None
+        self, hit: Hit, call: Call, mode: Mode, on_error: str | None = None, expires: float = 0
     ) -> Decision:
         store = self.stores.here()
         reply = await store.send(
-            call.judge(mode), expires or store.runtime.now() + store.runtime.deadline
+            call.judge(mode), expires or store.runtime.now + store.runtime.deadline
         )
         if isinstance(reply, Failure):
             if reply.cause is Cause.IN_CLUSTER:
@@ -117,7 +116,10 @@ class Engine:
             verdicts = self.without_redis(call.charges, mode, receipts, on_error)
             return Decision(_in_order(verdicts, hit), receipts, hit)
         receipt, rows = call.read(reply)
-        verdicts = [*map(Verdict, call.charges, rows, _FROM_THE_STORE)]
+        if len(rows) == 1:  # The usual case, in half the time.
+            verdicts = [Verdict(call.charges[0], rows[0])]
+        else:
+            verdicts = [*map(Verdict, call.charges, rows)]
         return Decision(verdicts, None if receipt is None else [(call, receipt, False)], hit)
 
     async def _judge_in_turn(self, hit: Hit, mode: Mode, on_error: str | None) -> Decision:
@@ -126,7 +128,7 @@ class Engine:
             verdict = Verdict(hit.charges[0], (1, MAX_COUNT, 0, 0, MAX_COUNT), "unlimited")
             return Decision([verdict], hit=hit)
         runtime = self.stores.here().runtime
-        expires = runtime.now() + runtime.deadline
+        expires = runtime.now + runtime.deadline
         verdicts: list[Verdict] = []
         receipts: list[Receipt] = []
         for call in hit.calls:
@@ -138,7 +140,7 @@ class Engine:
                     await self.refund(Decision(verdicts, receipts, hit))
                 return Decision(_in_order(verdicts, hit), hit=hit)
             # A silent node may have spent the deadline; the healthy ones still get their say.
-            expires = max(expires, runtime.now() + runtime.deadline / 5)
+            expires = max(expires, runtime.now + runtime.deadline / 5)
         return Decision(_in_order(verdicts, hit), receipts, hit)
 
     def without_redis(
@@ -162,9 +164,7 @@ class Engine:
             call = Call(local)
             command = call.judge(mode if all_allowed(verdicts) else PEEK)
             receipt, rows = call.read(self._local.execute(command.words))
-            verdicts += [
-                Verdict(c, row, "local") for c, row in zip(call.charges, rows, strict=True)
-            ]
+            verdicts += map(partial(Verdict, origin="local"), call.charges, rows)
             if receipt is not None:
                 receipts.append((call, receipt, True))
         return verdicts
@@ -201,6 +201,23 @@ class Engine:
             return False
         return await self.stores.here().runtime.finish(self._release(decision))
 
+    async def let_go(self, decision: Decision) -> None:
+        """Releases for a scope that ends. No caller is left to try again, so a job does that."""
+        runtime = self.stores.here().runtime
+
+        async def release() -> None:
+            if not await self._release(decision) and decision._held:
+                runtime.spawn(try_again())
+
+        async def try_again() -> None:
+            for _ in range(_RELEASE_TRIES):
+                await runtime.sleep(_RELEASE_PAUSE)
+                if await self._release(decision) or not decision._held:
+                    return
+
+        if decision._held:
+            await runtime.finish(release())
+
     async def renew(self, decision: Decision | None) -> bool:
         held = list(decision._held) if decision is not None else []
         replies = [
@@ -231,7 +248,7 @@ class Engine:
         if is_local:
             return self._local.execute(command.words)
         store = self.stores.here()
-        reply = await store.send(command, store.runtime.now() + store.runtime.deadline)
+        reply = await store.send(command, store.runtime.now + store.runtime.deadline)
         if isinstance(reply, Failure) and reply.cause is Cause.IN_CLUSTER:
             self.stores.is_cluster = True
             return await self._send(command)

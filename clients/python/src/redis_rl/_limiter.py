@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 from urllib.parse import parse_qsl, urlsplit
 
 import redis
@@ -19,8 +19,8 @@ from ._rules.rule import Moment, OnError, Rule
 from ._settings import Count, Seconds
 from ._stores.memory import Memory
 from ._stores.network.blocking import run
-from ._stores.network.endpoint import Layout, layout_of
-from ._stores.opened import PerLoop, PerProcess
+from ._stores.network.endpoint import layout_of
+from ._stores.opened import Opened, PerLoop, PerProcess
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -48,7 +48,7 @@ class HitOptions(TypedDict, total=False):
 
 class _BaseLimiter:
     _api: ModuleType
-    _engine: Engine
+    _stores_class: type[Opened]
 
     def __init__(
         self,
@@ -70,10 +70,9 @@ class _BaseLimiter:
         """
         target = client if isinstance(client, Memory) else layout_of(client, self._api)
         seconds = _settings.milliseconds("deadline", deadline) / 1000
-        self._start(target, seconds, prefix, on_error, on_decision)
-
-    def _start(self, target: Layout | Memory, deadline: float, *options: Any) -> None:
-        raise NotImplementedError
+        stores = self._stores_class(target, seconds)
+        self._engine = Engine(stores, prefix, on_error, on_decision)
+        weakref.finalize(self._engine, stores.close).atexit = False
 
     @classmethod
     def from_url(cls, url: str, **options: "Unpack[LimiterOptions]") -> "Self":
@@ -101,11 +100,7 @@ class Limiter(_BaseLimiter):
     """
 
     _api = redis
-
-    def _start(self, target: Layout | Memory, deadline: float, *options: Any) -> None:
-        self._stores = PerProcess(target, deadline)
-        self._engine = Engine(self._stores, *options)
-        weakref.finalize(self._engine, self._stores.close).atexit = False
+    _stores_class = PerProcess
 
     def hit(self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]") -> Decision:
         """Charges every rule, or none."""
@@ -190,7 +185,7 @@ class Limiter(_BaseLimiter):
 
     def close(self) -> None:
         """Closes the limiter's connections. A later call opens new ones."""
-        self._stores.close()
+        self._engine.stores.close()
 
     def __enter__(self) -> "Self":
         return self
@@ -206,11 +201,7 @@ class AsyncLimiter(_BaseLimiter):
     """
 
     _api = redis.asyncio
-
-    def _start(self, target: Layout | Memory, deadline: float, *options: Any) -> None:
-        self._stores = PerLoop(target, deadline)
-        self._engine = Engine(self._stores, *options)
-        weakref.finalize(self._engine, self._stores.close_everywhere).atexit = False
+    _stores_class = PerLoop
 
     async def hit(
         self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
@@ -296,7 +287,7 @@ class AsyncLimiter(_BaseLimiter):
 
     async def aclose(self) -> None:
         """Closes the connections of the running loop. A later call opens new ones."""
-        await self._stores.aclose()
+        await cast(PerLoop, self._engine.stores).aclose()
 
     async def __aenter__(self) -> "Self":
         return self

@@ -16,6 +16,8 @@ from ._stores.store import Runtime, Store
 
 _FURTHEST_BOOKING = 60.0
 _OUTAGE_POLL = 0.1
+# A reset, an override or a refund may make room long before the wait is over.
+_LONGEST_PAUSE = 10.0
 
 
 async def wait(engine: Engine, hit: Hit, timeout: float | None) -> Decision:
@@ -74,7 +76,7 @@ def _pause(decision: Decision, waited: float, patience: float, ahead: float) -> 
             break
         elif wait > ahead:
             wait -= ahead
-        pause = max(pause, wait)
+        pause = max(pause, min(wait, _LONGEST_PAUSE))
     if left <= 0:
         raise WaitTimeoutError(f"{cause} within {patience} s")
     # Workers that were told the same wait should not all return at once.
@@ -108,8 +110,7 @@ def keep_renewed(engine: Engine, decision: Decision) -> Callable[[], None]:
                 if not held:
                     del leases.by_lease[lease_ms]
                     return
-            for each in held.copy():
-                await engine.renew(each)
+            await runtime.together(map(engine.renew, held.copy()))
 
     with leases.lock:
         is_new = lease_ms not in leases.by_lease

@@ -48,7 +48,8 @@ class _Layer:
             self.check_settings()
         else:
             if (hit := guard.ready_hit(Request(scope), state)) is not None:
-                guard.add(state, decision := await guard.engine.hit(hit))
+                decision = await guard.engine.hit(hit)
+                state.add(guard.engine, decision, guard.refund_if, guard.style)
             else:
                 decision = await guard.decide(Request(scope), state)
             scope.setdefault("state", {})["rate_limit"] = decision

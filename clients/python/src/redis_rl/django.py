@@ -220,12 +220,12 @@ class RateLimitMiddleware:
 def rate_limit(*rules: Rule | str, **options: "Unpack[GuardOptions]") -> Callable[[_V], _V]:
     """Gives a view, sync or async, or a method of a class-based one, a quota of its own."""
     token = object()
-    _settings().guard(token, rules, options)
+    methods = _settings().guard(token, rules, options).methods
 
     def refusal(request: HttpRequest) -> HttpResponse | None:
         return _refusal(_settings().guard(token, rules, options), request, _route(request))
 
-    return lambda view: mark(wraps(view)(_around(view, refusal)), OWN_LIMIT)  # type: ignore[return-value]
+    return lambda view: mark(wraps(view)(_around(view, refusal)), OWN_LIMIT, methods)  # type: ignore[return-value]
 
 
 class RateLimitThrottle:

@@ -110,9 +110,10 @@ class RateLimit:
         self, connection: HTTPConnection, response: Response | None = None, **given: Any
     ) -> Decision | None:
         scope = connection.scope
-        if self._is_default and not all(each._is_default for each in _limits(dependant_of(scope))):
-            return None
         state, request = state_of(scope), ASGIRequest(scope)
+        for own in _limits(dependant_of(scope)) if self._is_default else ():
+            if not own._is_default and request.method in (own._guard.methods or [request.method]):
+                return None
         if self._guard.refund_if is not None and not state.is_watched:
             raise RuntimeError(
                 "refund_if must see the response: call redis_rl.fastapi.install(app)"

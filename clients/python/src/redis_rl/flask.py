@@ -93,7 +93,7 @@ class RateLimiter:
         def decorate(view: Any) -> Any:
             if isinstance(view, Blueprint):
                 view.before_request(lambda: None if _has(EXEMPT) else _apply(guard, _route()))
-                return mark(view, OWN_LIMIT)
+                return mark(view, OWN_LIMIT, guard.methods)
 
             @wraps(view)
             def limited(*arguments: Any, **named: Any) -> Any:
@@ -101,7 +101,7 @@ class RateLimiter:
                     raise RuntimeError("call init_app(app) on the RateLimiter")
                 return _apply(guard, _route()) or current_app.ensure_sync(view)(*arguments, **named)
 
-            return mark(limited, OWN_LIMIT)
+            return mark(limited, OWN_LIMIT, guard.methods)
 
         return decorate
 
@@ -122,9 +122,11 @@ class RateLimiter:
 
 def _has(flag: str) -> bool:
     request, app = _current(), current_app
-    if is_marked(app.view_functions.get(request.endpoint or ""), request.method, flag):
-        return True
-    return any(getattr(app.blueprints.get(name), flag, False) for name in request.blueprints)
+    places = (
+        app.view_functions.get(request.endpoint or ""),
+        *map(app.blueprints.get, request.blueprints),
+    )
+    return any(is_marked(place, request.method, flag) for place in places)
 
 
 def _route() -> str:

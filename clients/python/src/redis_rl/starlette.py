@@ -91,7 +91,7 @@ async def rate_limit_middleware(
     decision = await engine.hit(Hit([charge], [SlideCall(charge)]))
     if not decision.allowed:
         await state.refund()
-    state.add((engine, decision, None), is_shown=True)
+    state.add(engine, decision, refund_if=None, style=True)
     if decision.allowed:
         response = await call_next(request)
     else:

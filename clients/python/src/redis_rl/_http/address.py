@@ -103,9 +103,10 @@ class AddressResolver:
         `server` is this end of the socket.
         """
         client = (self.parse(peer) or _UNKNOWN) if peer else self._nameless_peer(server)
-        value = headers.get(self._header)
-        if value is None:
-            if headers and (client.is_proxy or self._hops) and not self._has_named_header:
+        if not headers:
+            return client
+        if (value := headers.get(self._header)) is None:
+            if (client.is_proxy or self._hops) and not self._has_named_header:
                 self._warn_of_unread_header(headers)
             return client
         entries = [entry for part in value.split(",") if (entry := part.strip())]

@@ -1,10 +1,10 @@
 """Watches an ASGI exchange: adds the headers, and tells the request's state how it ends."""
 
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, TypeAlias
 
 from .request import Scope
-from .responses import LIMIT_HEADERS
+from .responses import LIMIT_HEADERS, limit_lines
 from .state import RequestState
 
 Message: TypeAlias = MutableMapping[str, Any]
@@ -42,9 +42,16 @@ class Watcher:
     def send(self, message: Message) -> Awaitable[None]:
         state = self._state
         if message["type"] in _STARTS:
-            if state.shown:
+            if (shown := state.shown) is not None:
+                lines = [*message.get("headers", ())]
+                for name, _ in lines:
+                    if name.lower() in _RAW_LIMIT_HEADERS:
+                        lines = self._merged(lines)
+                        break
+                else:
+                    lines += limit_lines(shown.tightest, shown.decided_at, state.is_ietf)
                 # A copy, because an application may send the same response object many times.
-                message = {**message, "headers": self._headers(message.get("headers", ()))}
+                message = {**message, "headers": lines}
             if state.needs_status:
                 return self._after(state.responded(message.get("status", 101)), message)
         elif state.needs_end and message["type"] in _ENDS and not message.get("more_body"):
@@ -57,15 +64,9 @@ class Watcher:
         await first
         await self._send(message)
 
-    def _headers(self, lines: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-        own: list[tuple[str, str]] = []
-        kept = []
-        for line in lines:
-            if line[0].lower() in _RAW_LIMIT_HEADERS:
-                own.append((line[0].decode(), line[1].decode("latin-1")))
-            else:
-                kept.append(line)
-        final = self._state.headers(own)
-        for name, value in final.items() if final else own:
-            kept.append((name.encode(), value.encode("latin-1")))
-        return kept
+    def _merged(self, lines: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        """For an application that has set rate-limit headers of its own."""
+        own = [line for line in lines if line[0].lower() in _RAW_LIMIT_HEADERS]
+        final = self._state.headers([(n.decode(), value.decode("latin-1")) for n, value in own])
+        ours = [(name.encode(), value.encode("latin-1")) for name, value in final.items()]
+        return [line for line in lines if line not in own] + (ours or own)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from inspect import iscoroutinefunction
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 from .. import _settings
 from .._decision import Decision, refused
@@ -18,12 +18,16 @@ from .._rules.sources import BY_IP, BY_USER, Key, KeySource, as_source, id_of
 from .address import AddressResolver, NetworkList, Networks
 from .request import BaseRequest
 from .responses import RefusalCallback, json_refusal, render
-from .state import RequestState
+from .state import RequestState, Style
 
 logger = logging.getLogger("redis_rl")
 
 ADDRESS_OPTIONS = ("trusted_proxies", "trusted_hops", "ipv6_prefix", "address_header")
 _VALUES = ("cost", "limit", "period_end")
+
+# What reading a caller's input raises, as in int("abc"), int(None) or body["missing"].
+_BAD_INPUT = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
+_UNREADABLE = {"cost": ("unreadable", "it was refused"), "key": (None, "it counted as missing")}
 
 
 class GuardOptions(TypedDict, total=False):
@@ -53,7 +57,7 @@ class GuardOptions(TypedDict, total=False):
     """Says whether a request is not to be limited."""
     refund_if: Callable[[int], object] | None
     """Says of the response's status whether the hit is given back."""
-    headers: bool | Literal["ietf"]
+    headers: Style
     refusal: RefusalCallback
     """Makes the response from a refusing decision."""
 
@@ -65,11 +69,11 @@ def fallback_identity(rule: Rule, kind: str, address: str) -> Identity | None:
     return address_identity(f"no-{kind}", "" if rule.missing == "shared" else address)
 
 
-def header_style(headers: object) -> tuple[bool, bool]:
-    """Whether the style is `ietf`, and whether any headers are sent."""
-    is_ietf = str(headers).strip().lower() == "ietf"
+def header_style(headers: object) -> Style:
+    if str(headers).strip().lower() == "ietf":
+        return "ietf"
     try:
-        return is_ietf, is_ietf or _settings.switch("headers", headers)
+        return _settings.switch("headers", headers)
     except ValueError:
         raise ValueError(f"headers must be True, False or 'ietf', not {headers!r}") from None
 
@@ -121,16 +125,16 @@ class Guard:
         self._inherits_client = all(option(name) is None for name in ADDRESS_OPTIONS)
         self._allowed_networks = Networks("allow", option("allow")) or None
         self._exempt = ExemptPaths(option("exempt") or ())
-        self._methods = _methods(option("methods"))
-        self._is_selective = bool(option("exempt") or self._methods)
+        self.methods = _methods(option("methods"))
+        self._is_selective = bool(option("exempt") or self.methods)
         self._skip = _settings.function("skip", option("skip"))
         self._callbacks = {n: _settings.function(n, options[n]) for n in _VALUES if option(n)}
         self.refund_if = _settings.function("refund_if", option("refund_if"))
         self.refusal = _settings.function("refusal", option("refusal")) or json_refusal
-        self._is_ietf, self._shows_headers = header_style(option("headers", True))
+        self.style = header_style(option("headers", True))
         self.has_slots = any(rule.terms.is_concurrent for rule in self.rules)
         self.reads_user = BY_USER in self._sources
-        self._has_seen_late_user = False
+        self._logged: set[str] = set()
         self._require_plain_callbacks(kind is Limiter)
         # Then requests differ only in their key, and recent callers have their command ready.
         self._is_plain = len(set(self._sources)) == 1 and not (
@@ -157,7 +161,7 @@ class Guard:
             raise TypeError(f"with a Limiter, a callback cannot be async as {found.__name__} is")
 
     def covers(self, method: str, path: str) -> bool:
-        return path not in self._exempt and (self._methods is None or method in self._methods)
+        return path not in self._exempt and (self.methods is None or method in self.methods)
 
     def _applies(self, request: BaseRequest, state: RequestState, route: str | None) -> bool:
         """`skip` aside. It also gives the request its client."""
@@ -174,15 +178,10 @@ class Guard:
         )
 
     def ready_hit(self, request: BaseRequest, state: RequestState) -> Hit | None:
-        """A middleware's short cut, if the address is all that counts. Send the hit, then `add`."""
+        """A middleware's short cut, if the address is all that counts. The caller sends the hit."""
         if self._is_by_address and not state.outcomes and self._applies(request, state, None):
             return self._plain_hit(request.client.identity, self._group)
         return None
-
-    def add(self, state: RequestState, decision: Decision) -> None:
-        if self._is_ietf:
-            state.is_ietf = True
-        state.add((self.engine, decision, self.refund_if), self._shows_headers)
 
     async def decide(
         self,
@@ -218,7 +217,7 @@ class Guard:
             return self._earlier_charges(state)[found[0].counter][1] if found else None
         if not decision.allowed:
             await state.refund()
-        self.add(state, decision)
+        state.add(self.engine, decision, self.refund_if, self.style)
         return decision
 
     async def refuse(self, decision: Decision) -> tuple[int, bytes, dict[str, str]]:
@@ -244,8 +243,14 @@ class Guard:
         charges = []
         shared = {name: given[name] for name in _VALUES if given.get(name) is not None}
         if self._callbacks:
-            shared |= await _chosen(self._callbacks, request)
-        require_known_names(self.rules, shared)
+            shared |= await self._chosen(self._callbacks, request)
+        for setting, value in shared.items():
+            try:
+                require_known_names(self.rules, {setting: value})
+            except ValueError:
+                if setting != "cost":
+                    raise
+                shared[setting] = self._unreadable("cost")
         for rule, source in zip(self.rules, self._sources, strict=True):
             if source not in identities:
                 identities[source] = await self._identity(source, request, state, given)
@@ -256,7 +261,7 @@ class Guard:
                 return refused(rule, "missing")
             values = values_for(rule, shared)
             if rule.callbacks:
-                values |= await _chosen(rule.callbacks, request)
+                values |= await self._chosen(rule.callbacks, request)
             if not rule.terms.is_concurrent and not _is_cost(values.get("cost")):
                 if rule.shadow:
                     continue
@@ -274,9 +279,14 @@ class Guard:
             value = given["user"]
         elif source is FROM_DEPENDENCY:
             value = given["key"]
+        elif source.kind == "id":
+            try:
+                value = await _result(source.read(request))
+            except _BAD_INPUT:
+                value = self._unreadable("key")
         else:
             value = await _result(source.read(request))
-            if source is BY_USER and not self._has_seen_late_user and id_of(value) is None:
+            if source is BY_USER and "user" not in self._logged and id_of(value) is None:
                 state.at_end(partial(self._report_late_user, request))
         if source.kind == "user" and not isinstance(value, float | list):
             value = id_of(value)
@@ -284,13 +294,36 @@ class Guard:
             value = repr(value)
         return None if value is None or value in ("", b"") else as_identity(value, source.kind)
 
+    async def _chosen(
+        self, callbacks: Mapping[str, Callback], request: BaseRequest
+    ) -> dict[str, Any]:
+        chosen = {}
+        for setting, callback in callbacks.items():
+            try:
+                value = await _result(callback(request))
+            except _BAD_INPUT:
+                if setting != "cost":
+                    raise
+                value = self._unreadable("cost")
+            if value is not None:
+                chosen[setting] = value
+        return chosen
+
+    def _unreadable(self, setting: str) -> str | None:
+        """What stands for the value. The cause may be the callback's own, so it is logged once."""
+        value, outcome = _UNREADABLE[setting]
+        if setting not in self._logged:
+            self._logged.add(setting)
+            logger.exception("A request's %s was unreadable, so %s. Logged once", setting, outcome)
+        return value
+
     def _report_late_user(self, request: BaseRequest) -> None:
         try:
             is_late = id_of(request.user) is not None
         except TypeError:
             is_late = True
-        if is_late and not request.has_login_session and not self._has_seen_late_user:
-            self._has_seen_late_user = True
+        if is_late and not request.has_login_session and "user" not in self._logged:
+            self._logged.add("user")
             logger.error(
                 "A request got its user only after the limiter had run, so by_user treated it as "
                 "anonymous. Authenticate first; in FastAPI, pass user=Depends(...) to RateLimit"
@@ -331,22 +364,6 @@ FROM_DEPENDENCY = KeySource("id", lambda request: None)
 async def _result(value: Any) -> Any:
     # `inspect.isawaitable` looks at the class, and so takes Flask's proxies for awaitables.
     return await value if hasattr(value, "__await__") else value
-
-
-async def _chosen(callbacks: Mapping[str, Callback], request: BaseRequest) -> dict[str, Any]:
-    chosen = {}
-    for setting, callback in callbacks.items():
-        try:
-            value = await _result(callback(request))
-        except (ValueError, LookupError, ArithmeticError):
-            # Such as int("abc") on a query parameter: the caller's fault, and no reason for a 500.
-            if setting != "cost":
-                raise
-            logger.debug("A cost callback could not read the request", exc_info=True)
-            value = "unreadable"
-        if value is not None:
-            chosen[setting] = value
-    return chosen
 
 
 def _is_cost(value: object) -> bool:

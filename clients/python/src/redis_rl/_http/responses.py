@@ -74,19 +74,18 @@ async def render(refuse: RefusalCallback, decision: Decision) -> tuple[int, byte
     return status, body, headers
 
 
-def limit_headers(verdict: Verdict, now: float, is_ietf: bool) -> dict[str, str]:
+def limit_lines(verdict: Verdict, now: float, is_ietf: bool) -> list[tuple[bytes, bytes]]:
     """The figures of one rule, if it has any to give."""
     if verdict.origin in _OTHER_REFUSALS or verdict.charge.rule.shadow:
-        return {}
+        return []
     if is_ietf:
-        return _ietf_headers(verdict)
-    headers = {
-        "x-ratelimit-limit": f"{verdict.limit}",
-        "x-ratelimit-remaining": f"{verdict.remaining}",
-    }
-    if verdict.reset_after_ms != NEVER:
-        headers["x-ratelimit-reset"] = f"{_whole_seconds(int(now * 1000) + verdict.reset_after_ms)}"
-    return headers
+        return [(name.encode(), value.encode()) for name, value in _ietf_headers(verdict).items()]
+    limit = b"x-ratelimit-limit", b"%d" % verdict.limit
+    remaining = b"x-ratelimit-remaining", b"%d" % verdict.remaining
+    if verdict.reset_after_ms == NEVER:
+        return [limit, remaining]
+    reset = _whole_seconds(int(now * 1000) + verdict.reset_after_ms)
+    return [limit, remaining, (b"x-ratelimit-reset", b"%d" % reset)]
 
 
 def _ietf_headers(verdict: Verdict) -> dict[str, str]:

@@ -2,63 +2,50 @@
 
 import weakref
 from collections.abc import Callable, Iterable, MutableMapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .._decision import Decision, tightest
 from .._engine import Engine
 from .._waiting import keep_renewed
 from .address import Client
 from .request import Headers
-from .responses import LIMIT_HEADERS, limit_headers, tighter_headers
+from .responses import LIMIT_HEADERS, limit_lines, tighter_headers
 
 _KEY = "redis_rl.state"
 
-
-Outcome: TypeAlias = tuple[Engine, Decision, Callable[[int], object] | None]
-"""A guard's engine, its decision and its `refund_if`."""
+Style: TypeAlias = bool | Literal["ietf"]
+RefundIf: TypeAlias = Callable[[int], object] | None
+Outcome: TypeAlias = tuple[Engine, Decision, RefundIf]
 
 
 class RequestState:
-    __slots__ = (
-        "__weakref__",
-        "_checks",
-        "_renewals",
-        "client",
-        "is_ietf",
-        "is_watched",
-        "needs_end",
-        "needs_status",
-        "outcomes",
-        "shown",
-    )
+    # Defaults of the class, so that a request pays only for what it changes.
+    client: Client | None = None
+    outcomes: tuple[Outcome, ...] = ()
+    shown: Decision | None = None
+    """The tightest of the decisions whose figures may go into headers."""
+    is_watched = False
+    """Whether some layer will see the response, add the headers and call `end`."""
+    is_ietf = needs_status = needs_end = False
+    _renewals: tuple[Callable[[], object], ...] = ()
+    _checks: tuple[Callable[[], None], ...] = ()
 
-    def __init__(self) -> None:
-        # Tuples, since every list that a waiting request holds costs GC time.
-        self.client: Client | None = None
-        self.outcomes: tuple[Outcome, ...] = ()
-        self.shown: tuple[Decision, ...] = ()
-        """The decisions whose figures may go into headers."""
-        self.is_watched = False
-        """Whether some layer will see the response, add the headers and call `end`."""
-        self.is_ietf = self.needs_status = self.needs_end = False
-        self._renewals: tuple[Callable[[], object], ...] = ()
-        self._checks: tuple[Callable[[], None], ...] = ()
-
-    def add(self, outcome: Outcome, is_shown: bool) -> None:
-        engine, decision, refund_if = outcome
+    def add(self, engine: Engine, decision: Decision, refund_if: RefundIf, style: Style) -> None:
         if decision._held:
             # If a response is dropped unsent and `end` never comes, the leases must run out.
             self._renewals += (weakref.finalize(self, keep_renewed(engine, decision)),)
             self.needs_end = True
-        self.outcomes += (outcome,)
+        self.outcomes += ((engine, decision, refund_if),)
         if refund_if is not None:
             self.needs_status = True
-        if is_shown:
-            self.shown += (decision,)
+        if style == "ietf":
+            self.is_ietf = True
+        if style:
+            self.shown = decision if self.shown is None else tightest([self.shown, decision])
 
     async def refund(self) -> None:
         """Before a refusal is added: a request that any guard refuses is charged by none."""
-        self.shown = ()
+        self.shown = None
         for engine, decision, _ in self.outcomes:
             await engine.refund(decision)
 
@@ -88,7 +75,7 @@ class RequestState:
     async def _release(self, outcomes: tuple[Outcome, ...]) -> None:
         if outcomes and self._renewals:
             try:
-                await outcomes[0][0].release(outcomes[0][1])
+                await outcomes[0][0].let_go(outcomes[0][1])
             finally:  # A cancellation must not keep the other guards' slots taken.
                 await self._release(outcomes[1:])
 
@@ -98,10 +85,10 @@ class RequestState:
 
     def headers(self, own: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
         """The rate-limit headers that replace the application's `own`, if there are any."""
-        if not (shown := self.shown):
+        if (shown := self.shown) is None:
             return {}
-        verdict = shown[0].tightest if len(shown) == 1 else tightest([d.tightest for d in shown])
-        ours = limit_headers(verdict, shown[-1].decided_at, self.is_ietf)
+        lines = limit_lines(shown.tightest, shown.decided_at, self.is_ietf)
+        ours = {name.decode(): value.decode() for name, value in lines}
         return tighter_headers(ours, Headers(own)) if own and ours else ours
 
     def set_headers(self, headers: Any) -> None:

@@ -1,6 +1,6 @@
 """What the adapters that decorate views share: Flask's, Django's and Sanic's."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, TypeVar
 
 from .._limiter import AsyncLimiter, Limiter
@@ -13,18 +13,19 @@ OWN_LIMIT = "_has_rate_limit"
 EXEMPT = "_is_rate_limit_exempt"
 
 
-def mark(view: _T, flag: str) -> _T:
-    """`functools.wraps` carries the mark through the decorators around it."""
-    setattr(view, flag, True)
+def mark(view: _T, flag: str, methods: Container[str] | None = None) -> _T:
+    """For these methods, or all. `functools.wraps` carries marks through other decorators."""
+    setattr(view, flag, (*getattr(view, flag, ()), methods))
     return view
 
 
 def is_marked(view: object, method: str, flag: str) -> bool:
-    """On a function, or on a class-based view or its method."""
+    """On a function or a blueprint, or on a class-based view or its method."""
     owner = getattr(view, "view_class", None)
     handler = getattr(owner, "get" if method == "HEAD" else method.lower(), None)
     places = view, owner, handler, getattr(owner, "dispatch", None)
-    return any(getattr(place, flag, False) for place in places)
+    marks = [methods for place in places for methods in getattr(place, flag, ())]
+    return any(methods is None or method in methods for methods in marks)
 
 
 class ApplicationGuards:

@@ -119,7 +119,7 @@ class Rule:
         if "period_end" in self.callbacks and any(each.algorithm != "quota" for each in parsed):
             raise ValueError("period_end needs algorithm='quota'")
         self._take(parsed[0], name)
-        self._others = [self._with(terms, name) for terms in parsed[1:]]
+        self._parts = [self._with(terms, name) for terms in parsed] if len(parsed) > 1 else []
 
     def _take(self, terms: Terms, name: str | None) -> None:
         self.terms = terms
@@ -131,12 +131,12 @@ class Rule:
 
     def _with(self, terms: Terms, name: str | None) -> "Rule":
         other = object.__new__(Rule)
-        other.__dict__.update(self.__dict__, _others=[])
+        other.__dict__.update(self.__dict__, _parts=[])
         other._take(terms, name)
         return other
 
     def __repr__(self) -> str:
-        return f"Rule({'; '.join(rule.terms.text for rule in (self, *self._others))!r})"
+        return f"Rule({'; '.join(rule.terms.text for rule in self._parts or [self])!r})"
 
 
 Rules: TypeAlias = Iterable[Rule | str] | Rule | str
@@ -150,7 +150,7 @@ def as_rules(given: Rules) -> list[Rule]:
     for each in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
         if not isinstance(each, Rule):
             each = _rule_from_text(each) if isinstance(each, str) else Rule(each)
-        rules += (each, *each._others)
+        rules += each._parts or [each]
     if not 1 <= len(rules) <= MAX_RULES:
         raise ValueError(f"give from 1 to {MAX_RULES} rules, not {len(rules)}")
     return rules

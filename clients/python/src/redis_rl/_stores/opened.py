@@ -45,6 +45,9 @@ class Opened(ABC):
     @abstractmethod
     def here(self) -> Store: ...
 
+    @abstractmethod
+    def close(self) -> None: ...
+
 
 class PerProcess(Opened):
     """A forked child starts afresh, without its parent's sockets, locks and threads."""
@@ -72,14 +75,15 @@ class PerLoop(Opened):
         self._stores: dict[asyncio.AbstractEventLoop, tuple[Store, AsyncRuntime]] = {}
 
     def here(self) -> Store:
-        loop = running_loop()
-        if loop not in self._stores:
-            for other in list(self._stores):
-                if other.is_closed():
-                    self._stores.pop(other, None)
-            runtime = AsyncRuntime(self._deadline)
-            self._stores[loop] = self._open(runtime), runtime
-        return self._stores[loop][0]
+        try:
+            return self._stores[asyncio.get_running_loop()][0]
+        except (KeyError, RuntimeError):
+            loop = running_loop()
+        for other in list(self._stores):
+            if other.is_closed():
+                self._stores.pop(other, None)
+        runtime = AsyncRuntime(self._deadline)
+        return self._stores.setdefault(loop, (self._open(runtime), runtime))[0]
 
     async def aclose(self) -> None:
         """Lets settlements finish, then closes the running loop's connections."""
@@ -94,7 +98,7 @@ class PerLoop(Opened):
         opened[0].close()
         return opened[1].cancel_tasks()
 
-    def close_everywhere(self) -> None:
+    def close(self) -> None:
         for loop in list(self._stores):
             with suppress(RuntimeError):  # The loop is closed.
                 loop.call_soon_threadsafe(self._close_here)

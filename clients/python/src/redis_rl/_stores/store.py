@@ -1,7 +1,7 @@
 """The interface of a store: it takes one of the module's commands and gives the reply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -58,6 +58,7 @@ class Runtime(Protocol):
 
     deadline: float
 
+    @property
     def now(self) -> float:
         """The clock that every `expires` refers to."""
 
@@ -70,6 +71,9 @@ class Runtime(Protocol):
         undo: Callable[[_T], Coroutine[Any, Any, object]] | None = None,
     ) -> _T:
         """Runs `work` to its end even if the caller is cancelled. `undo` then gets the result."""
+
+    async def together(self, jobs: Iterable[Awaitable[object]]) -> None:
+        """Runs all the jobs, at the same time if it can."""
 
     async def sleep(self, seconds: float) -> None:
         """Waits in real time."""

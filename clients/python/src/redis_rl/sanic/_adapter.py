@@ -105,7 +105,7 @@ class RateLimiter:
                 response = handler(*arguments, **named)
                 return await response if isawaitable(response) else response
 
-            return mark(limited, OWN_LIMIT)
+            return mark(limited, OWN_LIMIT, guard.methods)
 
         return decorate
 

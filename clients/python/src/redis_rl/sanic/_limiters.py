@@ -7,7 +7,7 @@ from redis.asyncio import Redis, RedisCluster
 from sanic.response import BaseHTTPResponse, HTTPResponse
 
 from .. import _settings
-from .._decision import Decision, refused
+from .._decision import Decision, refused, tightest
 from .._errors import LimiterError
 from .._hit import HIT, Charge
 from .._http.address import AddressResolver, Networks
@@ -250,7 +250,7 @@ def install(
     Call it after adding the middleware that sets `request.ctx.user`.
     """
     refuse = _settings.function("refusal", refusal)
-    is_ietf, shows_headers = header_style(headers)
+    style = header_style(headers)
 
     async def check_settings(app: App) -> None:
         _resolver(app)
@@ -271,10 +271,10 @@ def install(
 
     async def add_headers(request: NativeRequest, response: BaseHTTPResponse) -> None:
         state = RequestState()
-        state.shown, state.is_ietf = tuple(_decisions(request)), is_ietf
+        state.shown, state.is_ietf = tightest(_decisions(request)), style == "ietf"
         state.set_headers(response.headers)
 
     app.register_listener(check_settings, "before_server_start")
     app.register_middleware(throttle, "request")
-    if shows_headers:
+    if style:
         app.register_middleware(add_headers, "response")

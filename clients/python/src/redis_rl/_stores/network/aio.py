@@ -2,8 +2,8 @@
 
 import asyncio
 import contextvars
-from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
@@ -33,23 +33,20 @@ class AsyncRuntime:
         self.deadline = deadline
         self.loop = asyncio.get_running_loop()
         self._tick_length = min(max(deadline / 25, 0.002), 0.01)
-        self._now = 0.0
+        self.now = 0.0
         self._ticked_at = 0.0
-        self._waiting: dict[float, list[asyncio.Future[Any]]] = {}
+        self._waiting: dict[float, list[asyncio.Future[Any]]] = defaultdict(list)
         """By their expiry, which all calls between two ticks share."""
         self._tasks: set[asyncio.Task[Any]] = set()
         self._unfinished: set[asyncio.Task[Any]] = set()
         self.dialling: set[_Link] = set()
-
-    def now(self) -> float:
-        return self._now
 
     def future(self, expires: float) -> "asyncio.Future[Any]":
         """A future that resolves to `TIMED_OUT` at `expires`."""
         future = self.loop.create_future()
         if not self._waiting:
             self._schedule_tick()
-        self._waiting.setdefault(expires, []).append(future)
+        self._waiting[expires].append(future)
         return future
 
     def _schedule_tick(self) -> None:
@@ -58,11 +55,11 @@ class AsyncRuntime:
 
     def _tick(self) -> None:
         elapsed = monotonic() - self._ticked_at
-        self._now += elapsed if elapsed < 3 * self._tick_length else self._tick_length / 2
-        waiting, self._waiting = self._waiting, {}
+        self.now += elapsed if elapsed < 3 * self._tick_length else self._tick_length / 2
+        waiting, self._waiting = self._waiting, defaultdict(list)
         for expires, futures in waiting.items():
             if pending := [future for future in futures if not future.done()]:
-                if expires > self._now:
+                if expires > self.now:
                     self._waiting[expires] = pending
                 else:
                     self._time_out(pending, _TURNS_OF_GRACE)
@@ -126,7 +123,10 @@ class AsyncRuntime:
         await future
 
     async def pause(self, seconds: float) -> None:
-        await self.future(self._now + seconds)
+        await self.future(self.now + seconds)
+
+    async def together(self, jobs: Iterable[Awaitable[object]]) -> None:
+        await asyncio.gather(*jobs)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -233,16 +233,15 @@ class _Link:
 
     async def _read(self, connection: Any, sent: deque[_Call]) -> None:
         read = reader_of(connection)
-        replies: list[Any] = []
         try:
             while True:
-                replies.append(await read())
+                reply = await read()
                 future, commands = sent[0]
-                if len(replies) == len(commands):
-                    sent.popleft()
-                    if not future.done():
-                        future.set_result(replies)
-                    replies = []
+                for _ in commands[1:]:
+                    reply = await read()
+                sent.popleft()
+                if not future.done():
+                    future.set_result(reply)
         except Exception as error:
             failure = failure_of(Cause.LOST, error)
             while sent:

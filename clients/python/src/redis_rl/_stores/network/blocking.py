@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -50,19 +50,19 @@ class _Pool:
         self._last_refusal: Failure | None = None
         self._closed = False
 
-    async def exchange(self, commands: Sequence[bytes], expires: float) -> list[Any] | Failure:
+    async def exchange(self, commands: Sequence[bytes], expires: float) -> Any:
         connection = self._take()
         if isinstance(connection, Failure):
             return connection
         started = time.monotonic()
-        replies: list[Any] | Failure = TIMED_OUT
+        reply = TIMED_OUT
         try:
             budget = max(expires - self._clock.now, self._deadline / 5)
-            replies = _converse(connection, commands, budget)
+            reply = _converse(connection, commands, budget)
         finally:
-            self._give_back(connection, works=not isinstance(replies, Failure))
+            self._give_back(connection, works=not isinstance(reply, Failure))
         self._clock.now += time.monotonic() - started
-        return replies
+        return reply
 
     def _take(self) -> Any:
         """A connection, or a `Failure`. If the server is silent, the pool is soon closed."""
@@ -146,22 +146,21 @@ def _is_alive(connection: Any) -> bool:
         return False
 
 
-def _converse(connection: Any, commands: Sequence[bytes], budget: float) -> list[Any] | Failure:
-    replies = []
+def _converse(connection: Any, commands: Sequence[bytes], budget: float) -> Any:
     try:
         connection.send_packed_command([b"".join(commands)], check_health=False)
         if not connection.can_read(budget):
             return TIMED_OUT
-        for _ in commands:
-            try:
-                replies.append(connection.read_response())
-            except exceptions.ResponseError as error:
-                replies.append(error.with_traceback(None))
+        for _ in commands[1:]:
+            with suppress(exceptions.ResponseError):
+                connection.read_response()
+        return connection.read_response()
+    except exceptions.ResponseError as error:
+        return error.with_traceback(None)
     except exceptions.TimeoutError:
         return TIMED_OUT
     except (exceptions.RedisError, OSError) as error:
         return failure_of(Cause.LOST, error)
-    return replies
 
 
 class _Thread(threading.Thread):
@@ -174,6 +173,7 @@ class BlockingRuntime:
         self.deadline = deadline
         self._clock = _Clock()
 
+    @property
     def now(self) -> float:
         return self._clock.now
 
@@ -198,6 +198,10 @@ class BlockingRuntime:
     async def pause(self, seconds: float) -> None:
         time.sleep(seconds)
         self._clock.now += seconds
+
+    async def together(self, jobs: Iterable[Awaitable[object]]) -> None:
+        for job in jobs:
+            await job
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -25,8 +25,8 @@ def failure_of(cause: Cause, error: BaseException) -> Failure:
 class Link(Protocol):
     """The connections to one server. A command is written at most once."""
 
-    def exchange(self, commands: Sequence[bytes], expires: float) -> Awaitable[list[Any] | Failure]:
-        """One reply for each command; an error reply is a `ResponseError` in the list."""
+    def exchange(self, commands: Sequence[bytes], expires: float) -> Awaitable[Any]:
+        """The last command's reply, which may be a `ResponseError`, or else a `Failure`."""
 
     def close(self) -> None: ...
 

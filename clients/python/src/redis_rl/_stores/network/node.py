@@ -75,18 +75,17 @@ class Node:
             self._wanted_at = monotonic()
             return down
         link = self._link
-        budget = expires - self._runtime.now()
-        replies = await link.exchange(commands, expires)
-        if isinstance(replies, Failure):
-            self._on_failure(link, replies, budget)
-            return replies
+        budget = expires - self._runtime.now
+        reply = await link.exchange(commands, expires)
+        if isinstance(reply, Failure):
+            self._on_failure(link, reply, budget)
+            return reply
         if not self._is_kept_alive:
             self._is_kept_alive = True
             self._runtime.spawn(self._keep_alive())
-        reply = replies[-1]
         if isinstance(reply, Exception):
             return self._on_error(link, reply)
-        if self.log.ongoing and link is self._link:
+        if self.log.level and link is self._link:
             self.log.recovered()
         return reply
 
@@ -106,8 +105,6 @@ class Node:
             self._go_down(link, failure)
 
     def _on_error(self, link: Link, error: Exception) -> Failure | Redirect:
-        if redirect := _redirect(error):
-            return self._on_redirect(redirect)
         failure = failure_of(Cause.REJECTED, error)
         if isinstance(error, exceptions.ReadOnlyError):
             # After a failover, only a new connection reaches the new master.
@@ -119,14 +116,11 @@ class Node:
             self.log.failed(_NO_MODULE, logging.ERROR)
         elif isinstance(error, _SERVER_WIDE_ERRORS) or str(error).startswith(_SERVER_WIDE_CODES):
             self.log.failed(failure.message)
+        elif _redirect(error):
+            self.log.rejected("the server is a cluster's node, so connect to it by host and port")
         else:
             self.log.rejected(failure.message)
         return failure
-
-    def _on_redirect(self, redirect: Redirect) -> Failure | Redirect:
-        message = "the server is a cluster's node, so connect to it by host and port"
-        self.log.rejected(message)
-        return Failure(Cause.REJECTED, message)
 
     def _go_down(self, link: Link, failure: Failure) -> None:
         with self._lock:
@@ -170,8 +164,8 @@ class Node:
         if self._closed:
             return False
         # An error reply counts: an ACL may forbid PING.
-        replies = await self._link.exchange(_PING, self._runtime.now() + within)
-        return not isinstance(replies, Failure)
+        reply = await self._link.exchange(_PING, self._runtime.now + within)
+        return not isinstance(reply, Failure)
 
 
 class LoneNode(Node):
@@ -191,5 +185,5 @@ class LoneNode(Node):
 
 
 class ClusterNode(Node):
-    def _on_redirect(self, redirect: Redirect) -> Redirect:
-        return redirect
+    def _on_error(self, link: Link, error: Exception) -> Failure | Redirect:
+        return _redirect(error) or super()._on_error(link, error)

@@ -14,32 +14,29 @@ class OutageLog:
         self._server = server
         self._written_at: deque[float] = deque(maxlen=_LINES_PER_MINUTE)
         self._rejected_at: float | None = None
-        self._announced: int | None = None
-
-    @property
-    def ongoing(self) -> bool:
-        return self._announced is not None
+        self.level = 0
+        """That of the line which announced the present outage, or 0."""
 
     def failed(self, message: str, level: int = logging.WARNING) -> None:
-        if self._announced is not None and self._announced >= level:
+        if self.level >= level:
             return
         # A server at the edge of its memory fails and recovers many times a second.
         now = monotonic()
         if len(self._written_at) == _LINES_PER_MINUTE and now - self._written_at[0] < 60:
             return
         self._written_at.append(now)
-        self._announced = level
+        self.level = level
         logger.log(level, "Redis at %s is unavailable for rate limiting: %s", self._server, message)
 
     def recovered(self) -> None:
-        if self._announced is not None:
-            self._announced = None
+        if self.level:
+            self.level = 0
             logger.warning("Redis at %s is back; rate limiting has resumed", self._server)
 
     def hand_over(self, successor: "OutageLog") -> None:
         """After a failover, the outage ends when the new master answers."""
-        if self._announced is not None and successor is not self:
-            successor._announced, self._announced = self._announced, None
+        if self.level and successor is not self:
+            successor.level, self.level = self.level, 0
 
     def rejected(self, message: str) -> None:
         """An error that concerns one command, and is no outage."""

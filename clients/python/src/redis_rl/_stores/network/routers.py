@@ -102,7 +102,7 @@ class _Discovering(Store):
 
     async def _ask(self, source: Node, command: Command) -> Any:
         # Half a deadline, so that a request can outlast one silent source.
-        return await source.exchange(command.wire, self.runtime.now() + self.runtime.deadline / 2)
+        return await source.exchange(command.wire, self.runtime.now + self.runtime.deadline / 2)
 
     async def _send_to_owner(self, command: Command, expires: float) -> tuple[Node | None, Any]:
         key = command.key
@@ -193,7 +193,7 @@ class _Cluster(_Discovering):
             hops += 1
             if redirect.address is None or hops > 2:
                 await self.runtime.pause(_TRY_AGAIN_PAUSE)
-                if self.runtime.now() >= expires:
+                if self.runtime.now >= expires:
                     message = f"a slot was still moving at the deadline ({redirect.kind})"
                     node.log.rejected(message)
                     return Failure(Cause.REJECTED, message)
@@ -220,7 +220,7 @@ class _Cluster(_Discovering):
 
     def _sources(self) -> Iterable[Node]:
         nodes = map(self._node, dict.fromkeys([*self._members, *self._layout.seeds]))
-        return sorted(nodes, key=lambda node: node.log.ongoing)
+        return sorted(nodes, key=lambda node: node.log.level)
 
     async def _discover(self) -> None:
         for source in self._sources():
