@@ -144,3 +144,9 @@ def test_body_of_any_shape_is_no_500(app, blocking_limiter, caplog):
     assert statuses("/size", {"n": 5}, [], {"n": "ab"}) == [400, 400, 200]
     assert statuses("/name", {}, {"n": 5}, [], {"n": "ann"}) == [200, 200, 429, 200]
     assert [record.exc_info is not None for record in caplog.records] == [True] * 3
+
+
+@pytest.mark.parametrize("option", ["key", "cost", "skip"])
+def test_callback_that_takes_no_request_fails_where_it_is_given(blocking_limiter, option):
+    with pytest.raises(TypeError, match="must take one argument"):
+        RateLimiter(limiter=blocking_limiter).limit("1/hour", **{option: lambda: 1})

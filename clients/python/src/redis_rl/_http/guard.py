@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from inspect import iscoroutinefunction
+from inspect import iscoroutinefunction, isfunction, signature
 from typing import Any, TypedDict
 
 from .. import _settings
@@ -157,6 +157,11 @@ class Guard:
         callbacks = [self._skip, self.refusal, *self._callbacks.values()]
         callbacks += [source.read for source in self._sources]
         callbacks += [callback for rule in self.rules for callback in rule.callbacks.values()]
+        for callback in filter(isfunction, callbacks):
+            try:  # Later, this mistake would pass for a caller's bad input.
+                signature(callback, follow_wrapped=False).bind(None)
+            except TypeError:
+                raise TypeError(f"{callback.__name__} must take one argument") from None
         if is_blocking and (found := next(filter(iscoroutinefunction, callbacks), None)):
             raise TypeError(f"with a Limiter, a callback cannot be async as {found.__name__} is")
 
