@@ -189,3 +189,14 @@ def test_slot_is_freed_after_an_outage_that_its_release_met(make_limiter, own_se
         own_server.client.execute_command("ACL", "SETUSER", "default", "-rl.hit")
     own_server.client.execute_command("ACL", "SETUSER", "default", "+rl.hit")
     eventually(lambda: not any(rule.used for rule in limiter.usage("u").rules))
+
+
+def test_slot_that_a_hit_takes_after_its_deadline_is_freed(make_limiter, server):
+    with Relay(server) as relay:
+        limiter = make_limiter(relay.url, deadline=0.3)
+        eventually(lambda: not limiter.hit("warm", "1/s").degraded)
+        relay.replies_flow.clear()
+        assert limiter.hit("u", "1 concurrent lease 1h").degraded
+        eventually(lambda: any(" concurrent" in rule for rule in server.stored_rules()))
+        relay.replies_flow.set()
+        eventually(lambda: not any(" concurrent" in rule for rule in server.stored_rules()))

@@ -103,9 +103,10 @@ class Engine:
         self, hit: Hit, call: Call, mode: Mode, on_error: str | None = None, expires: float = 0
     ) -> Decision:
         store = self.stores.here()
-        reply = await store.send(
-            call.judge(mode), expires or store.runtime.now + store.runtime.deadline
-        )
+        runtime, command = store.runtime, call.judge(mode)
+        if call.has_slots:
+            command.on_late = partial(self._free_late, hit, call)
+        reply = await store.send(command, expires or runtime.now + runtime.deadline)
         if isinstance(reply, Failure):
             if reply.cause is Cause.IN_CLUSTER:
                 self.stores.is_cluster = True
@@ -121,6 +122,14 @@ class Engine:
         else:
             verdicts = [*map(Verdict, call.charges, rows)]
         return Decision(verdicts, None if receipt is None else [(call, receipt, False)], hit)
+
+    def _free_late(self, hit: Hit, call: Call, reply: Any) -> None:
+        """Redis ran a hit after its deadline, and nobody holds the slots that it took."""
+        if isinstance(reply, list):
+            receipt, rows = call.read(reply)
+            if receipt is not None:
+                late = Decision([*map(Verdict, call.charges, rows)], [(call, receipt, False)], hit)
+                self.stores.here().runtime.spawn(self.let_go(late))
 
     async def _judge_in_turn(self, hit: Hit, mode: Mode, on_error: str | None) -> Decision:
         """Sends the calls in order. A denial stops them, and the earlier ones are refunded."""

@@ -11,12 +11,21 @@ _T = TypeVar("_T")
 class Command:
     """It packs itself, because redis-py's packer would cost more than all the rest of a hit."""
 
-    __slots__ = ("wire", "words")
+    __slots__ = ("on_late", "replies", "wire", "words")
 
     def __init__(self, *words: bytes) -> None:
         self.words = words
         packed = b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words])
-        self.wire: tuple[bytes, ...] = (b"*%d\r\n%b" % (len(words), packed),)
+        self.wire = b"*%d\r\n%b" % (len(words), packed)
+        self.replies = 1
+        self.on_late: Callable[[Any], object] | None = None
+        """Gets the reply if that comes after the caller has been given a `Failure`."""
+
+    def asking(self) -> "Command":
+        """For the node to which its slot is moving."""
+        both = Command(*self.words)
+        both.wire, both.replies, both.on_late = Command(b"ASKING").wire + self.wire, 2, self.on_late
+        return both
 
     @property
     def key(self) -> bytes:

@@ -3,18 +3,18 @@
 import asyncio
 import contextvars
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
-from ..store import Cause, Failure
+from ..store import Cause, Command, Failure
 from .dial import dial, reader_of
 from .endpoint import Endpoint
-from .link import CLOSED, NEVER_CONNECTED, TIMED_OUT, UNSENT, failure_of
+from .link import CLOSED, LATE_REPLY_WAIT, NEVER_CONNECTED, TIMED_OUT, UNSENT, failure_of
 
 _T = TypeVar("_T")
-_Call: TypeAlias = tuple["asyncio.Future[Any]", Sequence[bytes]]
+_Call: TypeAlias = tuple["asyncio.Future[Any]", Command]
 
 # A first hit may need this many loop turns to find its server, connect, log in and be answered.
 # On an idle loop they pass in under a millisecond.
@@ -153,12 +153,13 @@ class _Link:
         self._runtime = runtime
         self._endpoint = endpoint
         self.unsent: list[_Call] = []
+        self._sent: deque[_Call] = deque()
         self._wakeup: asyncio.Future[None] | None = None
         self._session: asyncio.Task[None] | None = None
 
-    def exchange(self, commands: Sequence[bytes], expires: float) -> "asyncio.Future[Any]":
+    def exchange(self, command: Command, expires: float) -> "asyncio.Future[Any]":
         future = self._runtime.future(expires)
-        self.unsent.append((future, commands))
+        self.unsent.append((future, command))
         if self._wakeup is not None:
             self._wake()
         elif self._session is None or self._session.done():
@@ -167,7 +168,13 @@ class _Link:
 
     def close(self) -> None:
         self._fail_unsent(UNSENT)
-        if self._session is not None:
+        if self._session is None:
+            return
+        if any(command.on_late for _, command in self._sent):
+            for future, _ in self._sent:
+                _resolve(future, CLOSED)
+            self._runtime.loop.call_later(LATE_REPLY_WAIT, self._session.cancel)
+        else:
             self._session.cancel()
 
     def _wake(self) -> None:
@@ -199,7 +206,7 @@ class _Link:
 
     async def _pump(self, connection: Any) -> None:
         """Writes until the connection breaks."""
-        sent: deque[_Call] = deque()
+        sent = self._sent = deque()
         reader = self._runtime.spawn(self._read(connection, sent))
         failure = CLOSED
         try:
@@ -208,7 +215,7 @@ class _Link:
                 calls = [call for call in calls if not call[0].done()]
                 if calls:
                     sent.extend(calls)
-                    payload = b"".join([command for _, commands in calls for command in commands])
+                    payload = b"".join([command.wire for _, command in calls])
                     await connection.send_packed_command(payload, check_health=False)
                 if not self.unsent:
                     await self._wait_for_calls(sent)
@@ -236,12 +243,14 @@ class _Link:
         try:
             while True:
                 reply = await read()
-                future, commands = sent[0]
-                for _ in commands[1:]:
+                future, command = sent[0]
+                if command.replies == 2:
                     reply = await read()
                 sent.popleft()
                 if not future.done():
                     future.set_result(reply)
+                elif command.on_late is not None:
+                    command.on_late(reply)
         except Exception as error:
             failure = failure_of(Cause.LOST, error)
             while sent:

@@ -2,15 +2,15 @@
 
 import threading
 import time
-from collections.abc import Awaitable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from redis import exceptions
 
-from ..store import Cause, Failure
+from ..store import Cause, Command, Failure
 from .endpoint import Endpoint
-from .link import TIMED_OUT, UNSENT, failure_of
+from .link import LATE_REPLY_WAIT, TIMED_OUT, UNSENT, failure_of
 
 _T = TypeVar("_T")
 
@@ -50,7 +50,7 @@ class _Pool:
         self._last_refusal: Failure | None = None
         self._closed = False
 
-    async def exchange(self, commands: Sequence[bytes], expires: float) -> Any:
+    async def exchange(self, command: Command, expires: float) -> Any:
         connection = self._take()
         if isinstance(connection, Failure):
             return connection
@@ -58,7 +58,10 @@ class _Pool:
         reply = TIMED_OUT
         try:
             budget = max(expires - self._clock.now, self._deadline / 5)
-            reply = _converse(connection, commands, budget)
+            reply = _converse(connection, command, budget)
+            if reply is TIMED_OUT and command.on_late is not None:
+                _Thread(target=_read_late, args=(connection, command), daemon=True).start()
+                connection = None
         finally:
             self._give_back(connection, works=not isinstance(reply, Failure))
         self._clock.now += time.monotonic() - started
@@ -114,7 +117,8 @@ class _Pool:
                 self._idle.append(connection)
                 self._changed.notify()
             else:
-                connection.disconnect()
+                if connection is not None:
+                    connection.disconnect()
                 self._open -= 1
                 self._changed.notify_all()
 
@@ -146,12 +150,13 @@ def _is_alive(connection: Any) -> bool:
         return False
 
 
-def _converse(connection: Any, commands: Sequence[bytes], budget: float) -> Any:
+def _converse(connection: Any, command: Command, budget: float, is_sent: bool = False) -> Any:
     try:
-        connection.send_packed_command([b"".join(commands)], check_health=False)
+        if not is_sent:
+            connection.send_packed_command([command.wire], check_health=False)
         if not connection.can_read(budget):
             return TIMED_OUT
-        for _ in commands[1:]:
+        if command.replies == 2:
             with suppress(exceptions.ResponseError):
                 connection.read_response()
         return connection.read_response()
@@ -161,6 +166,13 @@ def _converse(connection: Any, commands: Sequence[bytes], budget: float) -> Any:
         return TIMED_OUT
     except (exceptions.RedisError, OSError) as error:
         return failure_of(Cause.LOST, error)
+
+
+def _read_late(connection: Any, command: Command) -> None:
+    reply = _converse(connection, command, LATE_REPLY_WAIT, is_sent=True)
+    connection.disconnect()
+    if command.on_late is not None:
+        command.on_late(reply)
 
 
 class _Thread(threading.Thread):

@@ -1,17 +1,19 @@
 """What the code that finds servers needs from asyncio or from threads."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable
 from typing import Any, Protocol
 
 from redis import exceptions
 
-from ..store import Cause, Failure, Runtime
+from ..store import Cause, Command, Failure, Runtime
 from .endpoint import Endpoint
 
 TIMED_OUT = Failure(Cause.SILENT, "no reply within the deadline")
 NEVER_CONNECTED = Failure(Cause.KNOWN_DOWN, "no connection within the deadline")
 CLOSED = Failure(Cause.LOST, "the connection was closed")
 UNSENT = Failure(Cause.KNOWN_DOWN, "the connection was closed")
+
+LATE_REPLY_WAIT = 60.0
 
 
 def failure_of(cause: Cause, error: BaseException) -> Failure:
@@ -25,8 +27,8 @@ def failure_of(cause: Cause, error: BaseException) -> Failure:
 class Link(Protocol):
     """The connections to one server. A command is written at most once."""
 
-    def exchange(self, commands: Sequence[bytes], expires: float) -> Awaitable[Any]:
-        """The last command's reply, which may be a `ResponseError`, or else a `Failure`."""
+    def exchange(self, command: Command, expires: float) -> Awaitable[Any]:
+        """The reply, which may be a `ResponseError`, or else a `Failure`."""
 
     def close(self) -> None: ...
 

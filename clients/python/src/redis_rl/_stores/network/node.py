@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from .endpoint import Address, Endpoint
 from .link import NEVER_CONNECTED, TIMED_OUT, Link, NetworkRuntime, failure_of
 from .outage_log import OutageLog
 
-_PING = Command(b"PING").wire
+_PING = Command(b"PING")
 _KEEP_ALIVE_INTERVAL = 10.0
 _SHORTEST_PROBE_INTERVAL = 0.05
 _PROBE_INTERVAL = 0.4
@@ -69,14 +69,14 @@ class Node:
         self._is_kept_alive = False
         self._closed = False
 
-    async def exchange(self, commands: Sequence[bytes], expires: float) -> Any:
-        """The last command's reply, a `Failure` or, from a `ClusterNode`, a `Redirect`."""
+    async def exchange(self, command: Command, expires: float) -> Any:
+        """The reply, a `Failure` or, from a `ClusterNode`, a `Redirect`."""
         if (down := self._down) is not None:
             self._wanted_at = monotonic()
             return down
         link = self._link
         budget = expires - self._runtime.now
-        reply = await link.exchange(commands, expires)
+        reply = await link.exchange(command, expires)
         if isinstance(reply, Failure):
             self._on_failure(link, reply, budget)
             return reply

@@ -13,7 +13,6 @@ from .endpoint import Address, ClusterLayout, Endpoint, Layout, SentinelLayout
 from .link import NetworkRuntime
 from .node import ClusterNode, LoneNode, Node, Redirect
 
-_ASKING = Command(b"ASKING").wire
 _CLUSTER_SLOTS = Command(b"CLUSTER", b"SLOTS")
 _MIN_REFRESH_INTERVAL = 0.1
 _SENTINEL_REFRESH_INTERVAL = 1.0
@@ -39,7 +38,7 @@ class _Single(Store):
     def send(self, command: Command, expires: float) -> Awaitable[Any]:
         if self._cluster:
             return self._cluster[0].send(command, expires)
-        return self._node.exchange(command.wire, expires)
+        return self._node.exchange(command, expires)
 
     def _join_cluster(self) -> None:
         # If two threads get here at once, the second one's cluster is never used.
@@ -102,18 +101,18 @@ class _Discovering(Store):
 
     async def _ask(self, source: Node, command: Command) -> Any:
         # Half a deadline, so that a request can outlast one silent source.
-        return await source.exchange(command.wire, self.runtime.now + self.runtime.deadline / 2)
+        return await source.exchange(command, self.runtime.now + self.runtime.deadline / 2)
 
     async def _send_to_owner(self, command: Command, expires: float) -> tuple[Node | None, Any]:
         key = command.key
         node = self._owner(key) or await self._fresh_owner(key, expires)
         if node is None:
             return None, Failure(Cause.REFUSED, "no master is known for the key")
-        reply = await node.exchange(command.wire, expires)
+        reply = await node.exchange(command, expires)
         if isinstance(reply, Failure) and reply.cause is Cause.REFUSED:
             successor = await self._fresh_owner(key, expires)
             if successor is not None and successor is not node:
-                return successor, await successor.exchange(command.wire, expires)
+                return successor, await successor.exchange(command, expires)
         return node, reply
 
 
@@ -204,8 +203,8 @@ class _Cluster(_Discovering):
             if redirect.kind == "MOVED":
                 self._owners[key_slot(key)] = node
                 self._refresh_soon()
-            commands = _ASKING + command.wire if redirect.kind == "ASK" else command.wire
-            reply = await node.exchange(commands, expires)
+            sent = command.asking() if redirect.kind == "ASK" else command
+            reply = await node.exchange(sent, expires)
             if not isinstance(reply, Redirect):
                 return reply
             redirect = reply
