@@ -1,5 +1,6 @@
 //! What the stored formats are made of: tags, fields of a fixed size, and numbers of any size.
 
+use crate::host::Bytes;
 use crate::{Error, Result};
 
 /// The first bytes of a binary value: three letters for its kind, then the format's version.
@@ -17,7 +18,7 @@ impl Tag {
         [a, b, c, version]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn version(&self, value: &[u8]) -> Result<u8> {
         let command = self.command;
         match value.strip_prefix(&self.letters) {
@@ -72,10 +73,11 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
         let mut number = 0;
-        for shift in (0..9).map(|byte| 7 * byte) {
-            let byte = *self.0.split_off_first()?;
-            number |= u64::from(byte & 0x7f) << shift;
+        for at in 0..9 {
+            let byte = *self.0.get(at)?;
+            number |= u64::from(byte & 0x7f) << (7 * at);
             if byte < 0x80 {
+                self.0 = &self.0[at + 1..];
                 return Some(number);
             }
         }
@@ -96,6 +98,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A number that gives a length, then that many bytes.
+    #[inline(always)]
     pub fn text(&mut self) -> Option<&'a [u8]> {
         let len = self.number()?;
         self.bytes(len.try_into().ok()?)
@@ -123,6 +126,15 @@ impl<const N: usize> Writer<N> {
     }
 
     #[inline(always)]
+    pub fn to_bytes(&self) -> Bytes {
+        // A copy of a fixed size needs no call.
+        match self.bytes.first_chunk() {
+            Some(&inline) if self.len <= 32 => Bytes::from_buf_and_len(inline, self.len),
+            _ => Bytes::from_slice(self.written()),
+        }
+    }
+
+    #[inline(always)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
         self.len += bytes.len();
@@ -136,12 +148,13 @@ impl<const N: usize> Writer<N> {
     /// Keeps the low 63 bits.
     #[inline(always)]
     pub fn number(&mut self, number: u64) {
-        let mut rest = number & u64::MAX >> 1;
+        let (mut rest, mut at) = (number & u64::MAX >> 1, self.len);
         while rest >= 0x80 {
-            self.bytes(&[rest as u8 | 0x80]);
-            rest >>= 7;
+            self.bytes[at] = rest as u8 | 0x80;
+            (rest, at) = (rest >> 7, at + 1);
         }
-        self.bytes(&[rest as u8]);
+        self.bytes[at] = rest as u8;
+        self.len = at + 1;
     }
 
     #[inline(always)]

@@ -116,7 +116,7 @@ impl Patch {
 }
 
 /// In the order of their offsets, and without overlap.
-pub type Patches = SmallVec<[Patch; 1]>;
+pub type Patches = SmallVec<[Patch; 3]>;
 
 #[derive(Debug, PartialEq)]
 pub enum Write {

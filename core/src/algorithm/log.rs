@@ -84,7 +84,7 @@ impl<'a> Log<'a> {
         let mostly_unused = self.list.slots() > 2 * self.live().len() + 128;
         Ok(
             match self.list.put(index, self.now, self.list.total(len) + cost) {
-                Some(patch) if !mostly_unused => Change::Patches([patch].into()),
+                Some(patch) if !mostly_unused => Change::Patch(patch),
                 _ => (self.list).rewrite(self.first_live..index, self.now, self.used, self.window),
             },
         )
@@ -162,6 +162,7 @@ mod tests {
         let mut new = Vec::new();
         match change {
             Change::Rewrite(rewrite) => rewrite.append_to(&mut new, list),
+            Change::Patch(patch) => return apply(value, list, Change::Patches(vec![patch])),
             Change::Patches(patches) => {
                 new = value.to_vec();
                 assert!(patches.is_sorted_by(|a, b| a.end() <= b.offset));

@@ -7,7 +7,7 @@
 use super::Meter;
 use crate::decision::Wait;
 use crate::encoding::{Writer, read_field};
-use crate::host::{Bytes, Patch};
+use crate::host::Patch;
 use crate::policy::MAX_SLOTS;
 
 const END: usize = 6;
@@ -47,7 +47,7 @@ fn cell(index: usize, end: u64, serial: u32) -> Patch {
     cell.field::<4>(serial.into());
     Patch {
         offset: index * CELL,
-        bytes: Bytes::from_slice(cell.written()),
+        bytes: cell.to_bytes(),
     }
 }
 

@@ -58,7 +58,7 @@ impl Meter for Gauge<'_> {
 impl From<slots::Change> for Edit {
     fn from(change: slots::Change) -> Self {
         match change {
-            slots::Change::Patch(patch) => Self::Patches([patch].into()),
+            slots::Change::Patch(patch) => Self::Patch(patch),
             slots::Change::Table(table) => Self::Replace(table),
         }
     }

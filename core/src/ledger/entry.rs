@@ -1,5 +1,7 @@
 //! One rule's record while a command reads and changes it, and the bytes that store the change.
 
+use std::slice;
+
 use super::head::{Encoded, Head, Use};
 use super::{HOLE, Record, SIZE, TAG};
 use crate::Result;
@@ -29,10 +31,10 @@ pub struct Entry<'a> {
     edit: Option<Edit>,
 }
 
-/// A change to a record's body.
+/// A change to a record's body. A patch's offset counts from the start of the body.
 pub enum Edit {
-    /// Their offsets count from the start of the body.
-    Patches(Patches),
+    Patch(Patch),
+    Patches(Vec<Patch>),
     Rewrite(Rewrite),
     Replace(Vec<u8>),
 }
@@ -41,6 +43,7 @@ impl From<Change> for Edit {
     #[inline]
     fn from(change: Change) -> Self {
         match change {
+            Change::Patch(patch) => Self::Patch(patch),
             Change::Patches(patches) => Self::Patches(patches),
             Change::Rewrite(rewrite) => Self::Rewrite(rewrite),
         }
@@ -143,7 +146,7 @@ impl<'a> Entry<'a> {
         self.head_changed || self.edit.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&self) -> u64 {
         self.head.end(self.shape.window)
     }
@@ -166,17 +169,15 @@ impl<'a> Entry<'a> {
         if self.head_changed {
             self.head.encode(&mut head);
         }
-        let (head, head_offset) = (head.written(), self.head_offset as usize);
-        let in_body = match &self.edit {
-            _ if head.len() > self.head_room.into() => return self.rebuild_in_place(patches),
-            None => &[][..],
-            Some(Edit::Patches(patches)) => patches,
-            _ => return self.rebuild_in_place(patches),
+        let head_offset = self.head_offset as usize;
+        let fits = head.written().len() <= self.head_room.into();
+        let Some(in_body) = self.body_patches().filter(|_| fits) else {
+            return self.rebuild_in_place(patches);
         };
         if self.head_changed {
             patches.push(Patch {
                 offset: head_offset,
-                bytes: Bytes::from_slice(head),
+                bytes: head.to_bytes(),
             });
         }
         for patch in in_body {
@@ -195,6 +196,17 @@ impl<'a> Entry<'a> {
             patches.push(self.patch_at(self.offset(), self.stored_size()));
         }
         stays
+    }
+
+    /// `None` if the body is to be written anew.
+    #[inline(always)]
+    fn body_patches(&self) -> Option<&[Patch]> {
+        match &self.edit {
+            None => Some(&[]),
+            Some(Edit::Patch(patch)) => Some(slice::from_ref(patch)),
+            Some(Edit::Patches(patches)) => Some(patches),
+            Some(Edit::Rewrite(_) | Edit::Replace(_)) => None,
+        }
     }
 
     fn has_body(&self) -> bool {
@@ -222,7 +234,7 @@ impl<'a> Entry<'a> {
             _ if !self.has_body() => 0,
             Some(Edit::Rewrite(rewrite)) => rewrite.size(),
             Some(Edit::Replace(bytes)) => bytes.len(),
-            Some(Edit::Patches(_)) | None => self.body.len(),
+            Some(Edit::Patch(_) | Edit::Patches(_)) | None => self.body.len(),
         };
         let least = SIZE + id_length.written().len() + self.id.len() + 1 + head_room + body;
         match self.stored_size() {
@@ -244,12 +256,11 @@ impl<'a> Entry<'a> {
         out.resize(body, 0);
         match &self.edit {
             _ if !self.has_body() => {}
-            None => out.extend_from_slice(self.body),
             Some(Edit::Replace(bytes)) => out.extend_from_slice(bytes),
             Some(Edit::Rewrite(rewrite)) => rewrite.append_to(out, &self.list),
-            Some(Edit::Patches(patches)) => {
+            _ => {
                 out.extend_from_slice(self.body);
-                for patch in patches {
+                for patch in self.body_patches().unwrap_or_default() {
                     out[body..][patch.offset..patch.end()].copy_from_slice(&patch.bytes);
                 }
             }

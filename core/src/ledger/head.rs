@@ -120,7 +120,7 @@ impl Head {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn last_write(&self) -> u64 {
         match self.used {
             // The use's time is that of the last write, unless the hit was queued: then it is the
@@ -137,14 +137,14 @@ impl Head {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_far_ahead(&self, now: u64, window: u64) -> bool {
         self.last_write() > now + CLOCK_TOLERANCE + window
     }
 
     /// A bucket's drops at `now`. From the bucket's time until an override ends, it drains at the
     /// override's rate, and after that at `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn drops_at(&self, now: u64, limit: u64) -> u128 {
         let Use::Bucket { time, drops, .. } = self.used else {
             return 0;
@@ -155,7 +155,7 @@ impl Head {
     }
 
     /// From this time on the record holds nothing.
-    #[inline]
+    #[inline(always)]
     pub fn end(&self, window: u64) -> u64 {
         let use_end = match self.used {
             Use::None | Use::Quota { count: 0, .. } => 0,

@@ -125,23 +125,22 @@ impl<'a> Ledger<'a> {
     where
         'a: 'e,
     {
-        let mut patches = Patches::with_capacity(changed.size_hint().1.unwrap_or(0));
+        let mut patches = Patches::new();
         let mut lifetime = Lifetime::default();
         let mut covered = HEADER;
-        let stay = changed.clone().all(|entry| {
+        let mut stay = true;
+        for entry in changed.clone() {
             lifetime.cover(entry.end().saturating_sub(now), entry.shape);
             covered += entry.stored_size();
-            entry.patch_in_place(&mut patches)
-        });
+            stay = stay && entry.patch_in_place(&mut patches);
+        }
         if stay && patches.is_empty() {
             return Ok(Write::Nothing);
         }
         let others_may_have_ended = now >= self.review && covered < self.value.len();
         match self.ttl {
             Some(ttl) if stay && !others_may_have_ended => {
-                if patches.len() > 1 {
-                    patches.sort_unstable_by_key(|patch| patch.offset);
-                }
+                patches.sort_unstable_by_key(|patch| patch.offset);
                 let ttl = (ttl < lifetime.needed).then_some(lifetime.ample);
                 Ok(Write::Patch { patches, ttl })
             }

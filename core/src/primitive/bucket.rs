@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::smallvec;
+
 use super::judge::Keyed;
 use crate::algorithm::Meter;
 use crate::algorithm::bucket::{Bucket, drained, fills_in_time, product};
@@ -94,7 +96,7 @@ impl BucketKey {
         let ample = needed + self.window / 2;
         match self.ttl {
             Some(ttl) if (needed..=ample).contains(&ttl) => Write::Patch {
-                patches: [Patch { offset: 0, bytes }].into(),
+                patches: smallvec![Patch { offset: 0, bytes }],
                 ttl: None,
             },
             _ => Write::Replace { bytes, ttl: ample },

@@ -1,5 +1,7 @@
 //! `RL.FIXED`: a log in a key of its own.
 
+use smallvec::smallvec;
+
 use super::judge::Keyed;
 use crate::Result;
 use crate::algorithm::Meter;
@@ -49,21 +51,19 @@ impl LogKey<'_> {
     #[inline(always)]
     fn store(&self, change: Change) -> Write {
         let ttl = self.lifetime;
-        match change {
-            Change::Patches(patches) => {
-                let until_idle = self.log.wait_until_idle().later_by(self.behind);
-                let needed = until_idle.ms().map_or(ttl, |ms| ms.min(ttl));
-                let suits = self.ttl.is_some_and(|left| (needed..=ttl).contains(&left));
-                let ttl = (!suits).then_some(ttl);
-                Write::Patch { patches, ttl }
-            }
+        let patches = match change {
+            Change::Patch(patch) => smallvec![patch],
+            Change::Patches(patches) => patches.into(),
             Change::Rewrite(rewrite) => {
-                let mut value = Vec::new();
-                rewrite.append_to(&mut value, &self.log.list);
-                let bytes = value.into();
-                Write::Replace { bytes, ttl }
+                let bytes = rewrite.into_value(&self.log.list).into();
+                return Write::Replace { bytes, ttl };
             }
-        }
+        };
+        let until_idle = self.log.wait_until_idle().later_by(self.behind);
+        let needed = until_idle.ms().map_or(ttl, |ms| ms.min(ttl));
+        let suits = self.ttl.is_some_and(|left| (needed..=ttl).contains(&left));
+        let ttl = (!suits).then_some(ttl);
+        Write::Patch { patches, ttl }
     }
 }
 

@@ -55,7 +55,7 @@ impl Layout {
         base: 0,
     };
 
-    #[inline]
+    #[inline(always)]
     pub fn read(value: &[u8], version: u8) -> Option<Self> {
         let header: &[u8; HEADER] = value.first_chunk()?;
         let (slot_size, time_bits) = (header[SLOT_SIZE], header[TIME_BITS]);
@@ -86,25 +86,34 @@ impl Layout {
     /// Leaves room for another window of time, for the last slot's `sum` to double, and for
     /// more entries in proportion, which makes the cost of rewrites constant per hit.
     pub fn fitting(format: Format, entries: usize, window: u64, base: u64, sum: u64) -> Self {
-        /// The most that the server adds to a string's bytes.
-        const STRING_OVERHEAD: usize = 10;
-
         let bits = |number: u64| (u64::BITS - number.leading_zeros()) as u8;
         let time_bits = bits(2 * window);
         let slot_size = (time_bits + bits(2 * sum).min(55)).div_ceil(8);
-        let wanted = entries + entries / 16 + entries.min(32) + 2;
-        // jemalloc rounds up to one of four sizes per doubling, so those bytes may as well be slots.
-        let size = HEADER + wanted * usize::from(slot_size) + STRING_OVERHEAD;
-        let allocated = size.next_multiple_of((size.next_power_of_two() / 8).max(16));
-        let slots = (allocated - STRING_OVERHEAD - HEADER) / usize::from(slot_size);
-        Self {
+        let layout = Self {
             format,
             slot_size,
             time_bits,
             sum_bits: 8 * slot_size - time_bits,
-            slots: slots.min(MAX_SLOTS.max(entries)) as u32,
+            slots: entries as u32,
             base,
-        }
+        };
+        layout.with_slots(entries + entries / 16 + entries.min(32) * 3 / 4 + 3)
+    }
+
+    /// For a list that is a key's whole value. jemalloc rounds up to one of four sizes per
+    /// doubling, so those bytes may as well be slots.
+    pub fn filling_its_allocation(self) -> Self {
+        /// The most that the server adds to a string's bytes.
+        const STRING_OVERHEAD: usize = 10;
+
+        let size = self.offset(self.slots as usize) + STRING_OVERHEAD;
+        let allocated = size.next_multiple_of((size.next_power_of_two() / 8).max(16));
+        self.with_slots((allocated - STRING_OVERHEAD - HEADER) / usize::from(self.slot_size))
+    }
+
+    fn with_slots(self, slots: usize) -> Self {
+        let slots = self.slots.max(slots.min(MAX_SLOTS) as u32);
+        Self { slots, ..self }
     }
 
     #[inline]

@@ -17,10 +17,13 @@ pub use rewrite::Rewrite;
 
 use crate::Result;
 use crate::encoding::read_field;
-use crate::host::{Bytes, Patch, Patches};
+use crate::host::{Bytes, Patch};
 
 pub enum Change {
-    Patches(Patches),
+    /// The usual change: one run of slots.
+    Patch(Patch),
+    /// In the order of their offsets.
+    Patches(Vec<Patch>),
     Rewrite(Rewrite),
 }
 
@@ -99,7 +102,7 @@ impl<'a> List<'a> {
     }
 
     /// The costs of the first `count` entries.
-    #[inline]
+    #[inline(always)]
     pub fn total(&self, count: usize) -> u64 {
         let Some(index) = count.checked_sub(1) else {
             return 0;
@@ -150,7 +153,7 @@ impl<'a> List<'a> {
     }
 
     /// Sets the last entry or the one after it, if the slots and their fields have room.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, index: usize, time: u64, total: u64) -> Option<Patch> {
         let sum = (index < self.slots()).then(|| self.sum_for(index, total))?;
         self.layout.holds(time, sum).then(|| {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::layout::{BLOCK, Format, GROUP};
 use super::{Change, List, Rewrite};
-use crate::host::{Bytes, Patch, Patches};
+use crate::host::{Bytes, Patch};
 
 /// A refund that would write more slots than this rewrites the list in format 2 instead.
 const MOST_SLOTS: usize = 256;
@@ -38,18 +38,18 @@ impl List<'_> {
             Format::Plain => self.len - end <= MOST_SLOTS,
             Format::Deducting => end == self.len,
         };
-        Change::Patches(if shifts {
+        if shifts {
             // Entries of no cost, which format 2 may have, must not be left at the end.
             let start = match floor {
                 0 => 0,
                 _ => self.reaching(floor, 0..first) + 1,
             };
-            [self.shift(start.min(first), cut)].into()
+            Change::Patch(self.shift(start.min(first), cut))
         } else if self.layout.format == Format::Deducting && end - first <= MOST_SLOTS {
-            self.deduct(first, cut)
+            Change::Patches(self.deduct(first, cut))
         } else {
-            return Change::Rewrite(Rewrite::deducting(self, live, cut, window));
-        })
+            Change::Rewrite(Rewrite::deducting(self, live, cut, window))
+        }
     }
 
     /// The total of the first `count` entries after a cut.
@@ -85,7 +85,7 @@ impl List<'_> {
 
     /// Lowers the totals from `first` to the end of the cut's block, and adds the cost to the
     /// deductions of the later blocks in its group and of the later groups.
-    fn deduct(&self, first: usize, cut: Cut) -> Patches {
+    fn deduct(&self, first: usize, cut: Cut) -> Vec<Patch> {
         let slots = first..cut.end.next_multiple_of(BLOCK).min(self.len);
         let entry = |index| (self.time(index), self.total_after(index + 1, cut));
         let mut patches = vec![self.fill(slots.clone(), slots.map(entry))];
@@ -101,7 +101,7 @@ impl List<'_> {
             groups.map(|group| self.layout.group_offset(group)),
             cut.cost,
         ));
-        patches.into()
+        patches
     }
 
     /// Puts times and totals into the first of `slots`, and empties the others.

@@ -57,6 +57,14 @@ impl Rewrite {
         self.layout.size()
     }
 
+    /// The new list as a key's whole value. `list` is as for [`Self::append_to`].
+    pub fn into_value(mut self, list: &List) -> Vec<u8> {
+        self.layout = self.layout.filling_its_allocation();
+        let mut value = Vec::new();
+        self.append_to(&mut value, list);
+        value
+    }
+
     /// Appends the new list's bytes to `out`. `list` is the one that the plan was made from.
     pub fn append_to(&self, out: &mut Vec<u8>, list: &List) {
         let start = out.len();
