@@ -7,7 +7,7 @@ NEED := scripts/need.sh
 MODULE := --package rl --package rl-core --package rl-harness
 BUILT := $(or $(CARGO_TARGET_DIR),target)/release/librl.$(if $(filter Darwin,$(shell uname)),dylib,so)
 
-.PHONY: build help run demo test test-module test-python test-python-versions test-rust lint clean server
+.PHONY: build help run demo test test-module test-python test-python-versions test-rust test-crate lint clean server
 
 # A running server has the old file mapped, so the new one is renamed over it, never written in it.
 build: ## Build ./librl.so (the default)
@@ -56,6 +56,10 @@ test-python-versions: build server ## Test it on its oldest and newest Python an
 test-rust: build server ## Test the Rust client
 	@$(NEED) python-venv git rustfmt clippy
 	$(MAKE) -C clients/rust test
+
+test-crate: build server ## Test the Rust client's features, its package and its lowest versions
+	@$(NEED) git clippy
+	$(MAKE) -C clients/rust crate
 
 clean: ## Remove what was built
 	rm -rf librl.so rl dist target benches/.venv* benches/out clients/python/.venv*

@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-python-versions, lint-all, test-all, test-valgrind, test-dist]
+        target: [test, test-crate, test-python-versions, test-gateway, lint-all, test-all, test-valgrind, test-dist]
     name: make ${{ matrix.target }}
     runs-on: ubuntu-24.04
     # Debian 12 has Redis 7.0, and sets the glibc that the release needs.
@@ -25,7 +25,7 @@ jobs:
       # The checkout belongs to another user than the container's, which git would refuse.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v3
-        if: endsWith(matrix.target, '-all') || endsWith(matrix.target, '-versions')
+        if: contains(fromJSON('["test-python-versions", "test-gateway", "lint-all", "test-all"]'), matrix.target)
         with:
           init-shell: none
       - run: make ${{ matrix.target }}

@@ -6,9 +6,12 @@ NEED := $(ROOT)/scripts/need.sh
 # feature both on and off.
 FEATURE_SETS := '' aio,redis/tokio-comp cluster axum tonic
 
-.PHONY: test lint features suite package lowest-versions python
+.PHONY: test crate lint features suite package lowest-versions python
 
-test: lint features suite package
+test: lint suite
+
+# The crate as its users get it.
+crate: features package lowest-versions
 
 lint:
 	@$(NEED) cc rustfmt clippy
