@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from .contenders import everyone
 from .run import Run
 from .tables import quartiles
-from .web import BARE, LAYER, MIDDLEWARE
+from .web import BARE, LAYER, MIDDLEWARE, THREE_RULES
 
 _COLOURS = {
     "rl": "#0072b2",
@@ -60,7 +60,8 @@ def draw(run: Run, path: Path) -> None:
     figure.get_layout_engine().set(h_pad=0.1)
     grid = figure.subplots(len(panels), height_ratios=heights, squeeze=False)
     for (axes,), (measure, bars) in zip(grid, panels.items(), strict=True):
-        _panel(axes, bars, families | {BARE: "baseline", MIDDLEWARE: "rl", LAYER: "rl"})
+        ours = dict.fromkeys([MIDDLEWARE, THREE_RULES, LAYER], "rl")
+        _panel(axes, bars, families | {BARE: "baseline"} | ours)
         axes.set_title(_TITLES[measure], loc="left", fontsize=11, fontweight="bold")
         if measure == "server":
             shown = [family for family in _COLOURS if family in families.values()]
