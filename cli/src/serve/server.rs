@@ -44,6 +44,8 @@ pub async fn serve(listener: TcpListener, gateway: Arc<Gateway>, stop: impl Futu
     http.max_headers(MAX_HEADERS).ignore_invalid_headers(true);
     // An answer is small, and a plain write costs less than a vectored one.
     http.writev(false);
+    // The proxy dates what it passes on. A check is over too soon to watch for the proxy hanging up.
+    http.auto_date_header(false).half_close(true);
     let connections = GracefulShutdown::new();
     let mut stop = pin!(stop);
     loop {
