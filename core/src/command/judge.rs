@@ -255,16 +255,11 @@ impl<'a, 'r> Judge<'a, 'r> {
             // For each rule that grows: its index, and the records and bytes that it adds.
             let mut growing = ArrayVec::<_, MAX_RULES>::new();
             for index in (0..rules.len()).filter(|&index| rules[index].key == key) {
-                let entry = &self.accounts[index].entry;
-                let is_new = entry.stored_size() == 0;
-                let bytes = match entry.has_changed() {
-                    true => entry.size_after().saturating_sub(entry.stored_size()),
-                    false => 0,
-                };
+                let (records, bytes) = self.accounts[index].entry.growth();
                 // A denied hit has changed nothing, but a new rule will need a record when the hit
                 // is retried, so its wait must cover that too.
-                if bytes > 0 || is_new && is_required(index) && rules[index].charge() > 0 {
-                    growing.push((index, usize::from(is_new), bytes));
+                if bytes > 0 || records > 0 && is_required(index) && rules[index].charge() > 0 {
+                    growing.push((index, records, bytes));
                 }
             }
             if growing.is_empty() {

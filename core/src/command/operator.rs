@@ -79,9 +79,9 @@ pub fn r#override(arguments: &[impl AsRef<[u8]>], host: &mut impl Host) -> Resul
         if !entry.has_changed() {
             return Ok(Write::Nothing);
         }
-        let growth = entry.size_after().saturating_sub(entry.stored_size());
+        let (records, bytes) = entry.growth();
         let mut room = ledger.room([entry].into_iter(), now)?;
-        (room.take(usize::from(entry.stored_size() == 0), growth)).map_err(|_| {
+        room.take(records, bytes).map_err(|_| {
             Error::invalid(
                 "the key is full: it holds up to 1024 rules and 16 MiB; RL.RESET makes room",
             )

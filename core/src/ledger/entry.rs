@@ -157,7 +157,7 @@ impl<'a> Entry<'a> {
 
     /// 0 if the rule has no record.
     #[inline]
-    pub fn stored_size(&self) -> usize {
+    pub(super) fn stored_size(&self) -> usize {
         self.size as usize
     }
 
@@ -209,6 +209,15 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// The records that the rule lacks, 0 or 1, and the bytes that its change adds.
+    pub fn growth(&self) -> (usize, usize) {
+        let bytes = match self.has_changed() {
+            true => self.size_after().saturating_sub(self.stored_size()),
+            false => 0,
+        };
+        (usize::from(self.stored_size() == 0), bytes)
+    }
+
     fn has_body(&self) -> bool {
         !matches!(self.head.used, Use::None)
     }
@@ -228,7 +237,7 @@ impl<'a> Entry<'a> {
 
     /// The size of the changed record. It keeps its old size unless it would outgrow that, or
     /// leave most of it empty.
-    pub fn size_after(&self) -> usize {
+    pub(super) fn size_after(&self) -> usize {
         let (id_length, _, head_room) = self.front();
         let body = match &self.edit {
             _ if !self.has_body() => 0,
