@@ -1,5 +1,7 @@
 //! What a rule answers.
 
+use std::cmp::Reverse;
+
 use crate::MAX_COUNT;
 use crate::host::Host;
 
@@ -17,6 +19,13 @@ impl Wait {
         Self(ms.try_into().map_or(MAX_COUNT, |ms| ms.min(MAX_COUNT)))
     }
 
+    /// The inverse of [`Self::reply`].
+    #[inline]
+    pub fn from_reply(ms: i64) -> Self {
+        if ms < 0 { Self::NEVER } else { Self::of(ms) }
+    }
+
+    /// `None` stands for never.
     #[inline]
     pub fn ms(self) -> Option<u64> {
         (self != Self::NEVER).then_some(self.0)
@@ -24,7 +33,7 @@ impl Wait {
 
     /// The same wait for a caller whose clock is `behind` the rule's time.
     #[inline]
-    pub fn later_by(self, behind: u64) -> Self {
+    pub(crate) fn later_by(self, behind: u64) -> Self {
         match self {
             Self::NONE | Self::NEVER => self,
             Self(ms) => Self::of(ms + behind),
@@ -38,33 +47,61 @@ impl Wait {
     }
 }
 
+/// One rule's answer to a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Decision {
     pub allowed: bool,
     pub remaining: u64,
     pub retry_after: Wait,
     pub reset_after: Wait,
+    /// The limit in force.
+    pub limit: u64,
+    pub shadow: bool,
+    /// The time left to the ban that holds the rule, its own or its key's, whichever ends last.
+    /// It is 0 without a ban, for a shadow, and for a ban that `PEEK` only foretells.
+    pub ban_ms: u64,
+    /// The time left to the ban of the whole key, or 0.
+    pub key_ban_ms: u64,
+    /// Whether a queued hit has booked the rule, so that `remaining` is 0 whatever is in use.
+    pub is_booked: bool,
 }
 
 impl Decision {
-    /// Makes this the answer of a rule that is locked for `left`, as by a ban.
-    pub fn lock(&mut self, left: Wait) {
-        *self = Self {
-            allowed: false,
-            remaining: 0,
-            retry_after: self.retry_after.max(left),
-            reset_after: self.reset_after.max(left),
+    /// The index of the enforced rule that denies for longest, or else has least left; then of the
+    /// one that is in use for longest; then of the first. `None` if all are shadows.
+    #[inline]
+    pub fn tightest(decisions: impl IntoIterator<Item = Self>) -> Option<usize> {
+        let slack = |(_, it): &(usize, Self)| {
+            let (wait, remaining) = match it.allowed {
+                true => (Wait::NONE, it.remaining),
+                false => (it.retry_after, 0),
+            };
+            (
+                it.allowed,
+                Reverse(wait),
+                remaining,
+                Reverse(it.reset_after),
+            )
         };
+        let enforced = decisions.into_iter().enumerate().filter(|it| !it.1.shadow);
+        enforced.min_by_key(slack).map(|(index, _)| index)
+    }
+
+    /// Makes this the answer of a rule that is locked for `left`, as by a ban.
+    pub(crate) fn lock(&mut self, left: Wait) {
+        (self.allowed, self.remaining) = (false, 0);
+        self.retry_after = self.retry_after.max(left);
+        self.reset_after = self.reset_after.max(left);
     }
 
     /// Makes this denial foretell the ban that the real call would start, for `PEEK`.
-    pub fn foretell(&mut self, ban: Wait) {
+    pub(crate) fn foretell(&mut self, ban: Wait) {
         self.retry_after = self.retry_after.max(ban);
     }
 
-    /// The four fields, inside an array that the caller has begun.
+    /// The first four fields, inside an array that the caller has begun.
     #[inline(always)]
-    pub fn reply(&self, host: &mut impl Host) {
+    pub(crate) fn reply(&self, host: &mut impl Host) {
         host.reply_integer(self.allowed.into());
         host.reply_integer(self.remaining as i64);
         host.reply_integer(self.retry_after.reply());

@@ -9,6 +9,8 @@ pub struct Tag {
     /// Every version from 1 up to this one can be read.
     pub newest: u8,
     pub command: &'static str,
+    /// What to do about a damaged value.
+    pub remedy: &'static str,
 }
 
 impl Tag {
@@ -34,9 +36,9 @@ impl Tag {
 
     #[cold]
     pub fn damaged(&self) -> Error {
-        let command = self.command;
+        let (command, remedy) = (self.command, self.remedy);
         Error::wrong_type(format_args!(
-            "key holds a damaged {command} value; DEL resets it"
+            "key holds a damaged {command} value; {remedy}"
         ))
     }
 }
@@ -74,10 +76,9 @@ impl<'a> Reader<'a> {
     pub fn number(&mut self) -> Option<u64> {
         let mut number = 0;
         for at in 0..9 {
-            let byte = *self.0.get(at)?;
+            let byte = *self.0.split_off_first()?;
             number |= u64::from(byte & 0x7f) << (7 * at);
             if byte < 0x80 {
-                self.0 = &self.0[at + 1..];
                 return Some(number);
             }
         }
@@ -105,7 +106,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The inverse of [`Reader`]. `N` is the most that its user ever writes.
+/// The inverse of [`Reader`]. `N` is the most that its user ever writes, with 9 bytes for each number.
 pub struct Writer<const N: usize> {
     bytes: [u8; N],
     len: usize,
@@ -148,13 +149,16 @@ impl<const N: usize> Writer<N> {
     /// Keeps the low 63 bits.
     #[inline(always)]
     pub fn number(&mut self, number: u64) {
-        let (mut rest, mut at) = (number & u64::MAX >> 1, self.len);
-        while rest >= 0x80 {
-            self.bytes[at] = rest as u8 | 0x80;
-            (rest, at) = (rest >> 7, at + 1);
+        let mut rest = number & u64::MAX >> 1;
+        // With a fixed count the loop is unrolled, and its bounds are checked once.
+        for byte in &mut self.bytes[self.len..][..9] {
+            self.len += 1;
+            if rest < 0x80 {
+                *byte = rest as u8;
+                return;
+            }
+            (*byte, rest) = (rest as u8 | 0x80, rest >> 7);
         }
-        self.bytes[at] = rest as u8;
-        self.len = at + 1;
     }
 
     #[inline(always)]

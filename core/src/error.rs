@@ -25,12 +25,21 @@ impl Error {
         Self::new("WRONGTYPE", &cause)
     }
 
+    /// In the server's own words, which clients match on.
+    #[cold]
+    pub(crate) fn out_of_memory() -> Self {
+        Self::new(
+            "OOM",
+            &"command not allowed when used memory > 'maxmemory'.",
+        )
+    }
+
     fn new(code: &'static str, cause: &dyn fmt::Display) -> Self {
         let cause = cause.to_string();
         Self(Box::new(Details { code, cause }))
     }
 
-    /// `ERR` or `WRONGTYPE`.
+    /// `ERR`, `WRONGTYPE` or `OOM`.
     pub fn code(&self) -> &'static str {
         self.0.code
     }

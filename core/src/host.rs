@@ -18,13 +18,16 @@ pub trait Host {
     fn value(&self, key: usize) -> Value<'_>;
     fn write(&mut self, key: usize, write: &Write);
 
+    /// Whether the host is out of memory. It is asked before any key is opened.
+    fn is_full(&self) -> bool;
+
     /// A number that this host has not given out lately, and that another is unlikely to have.
     fn nonce(&self) -> u32;
 
     /// Tells of a real hit's result, once per command.
-    fn count(&mut self, event: Event);
-    /// Tells of a key whose rule denied a real hit.
-    fn count_denial(&mut self, key: usize);
+    fn count(&mut self, event: Event, times: u64);
+    /// Tells of a key whose rule had no room for a real hit: `Denied` or `ShadowDenied`.
+    fn count_key(&mut self, key: usize, event: Event, times: u64);
 
     fn reply_integer(&mut self, number: i64);
     fn reply_bytes(&mut self, bytes: &[u8]);
@@ -117,6 +120,9 @@ impl Patch {
 
 /// In the order of their offsets, and without overlap.
 pub type Patches = SmallVec<[Patch; 3]>;
+
+/// The `ttl` of a [`Write::Replace`] that leaves its key without an expiry.
+pub const NO_EXPIRY: u64 = u64::MAX;
 
 #[derive(Debug, PartialEq)]
 pub enum Write {

@@ -21,10 +21,14 @@ pub fn plain_count(digits: &[u8]) -> Option<u64> {
     if !(1..=16).contains(&digits.len()) {
         return None;
     }
-    let count = digits.iter().try_fold(0, |count: u64, byte| {
-        let digit = byte.wrapping_sub(b'0');
-        (digit < 10).then(|| count * 10 + u64::from(digit))
-    })?;
+    let mut count = 0;
+    for &byte in digits {
+        let digit = u64::from(byte).wrapping_sub(b'0'.into());
+        if digit > 9 {
+            return None;
+        }
+        count = count * 10 + digit;
+    }
     (count <= MAX_COUNT).then_some(count)
 }
 

@@ -30,10 +30,13 @@ pub enum Keyword {
     Limit,
     Cost,
     /// `COST c` or `COST name=c`.
+    CostByName,
     Costs,
     Burst,
     Now,
     Each,
+    Packed,
+    Refused,
     Ban,
     Peek,
     Force,
@@ -43,6 +46,8 @@ pub enum Keyword {
     Settle,
     Renew,
     Release,
+    Gt,
+    Full,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,10 +74,13 @@ impl Keyword {
         let (word, role, values): (_, _, &'static [Parameter]) = match self {
             Self::Limit => ("LIMIT", Once, &[Parameter("limit", Count)]),
             Self::Cost => ("COST", Once, &[Parameter("cost", Count)]),
-            Self::Costs => ("COST", Repeated, &[Parameter("cost", Text)]),
+            Self::CostByName => ("COST", Repeated, &[Parameter("cost", Text)]),
+            Self::Costs => ("COSTS", Once, &[Parameter("costs", Text)]),
             Self::Burst => ("BURST", Once, &[Parameter("burst", Count)]),
             Self::Now => ("NOW", Once, &[Parameter("unix-seconds", Seconds)]),
             Self::Each => ("EACH", Once, &[]),
+            Self::Packed => ("PACKED", Once, &[]),
+            Self::Refused => ("REFUSED", Once, &[Parameter("denials", Count)]),
             Self::Ban => ("BAN", Once, &[Parameter("bankey", Key), SECONDS]),
             Self::Peek => ("PEEK", Mode, &[]),
             Self::Force => ("FORCE", Mode, &[]),
@@ -82,6 +90,8 @@ impl Keyword {
             Self::Settle => ("SETTLE", Mode, &[RECEIPT]),
             Self::Renew => ("RENEW", Mode, &[RECEIPT]),
             Self::Release => ("RELEASE", Mode, &[RECEIPT]),
+            Self::Gt => ("GT", Once, &[]),
+            Self::Full => ("FULL", Once, &[]),
         };
         Spelling { word, role, values }
     }
@@ -104,14 +114,19 @@ pub const HIT: Syntax = Syntax {
     summary: "Judges a hit by a policy, and charges all of its rules or none.",
     complexity: "The sum of its rules",
     required: &[KEY, POLICY],
-    options: &[Costs, Now, Each, Peek, Force, Wait, Settle, Renew, Release],
+    options: &[
+        CostByName, Costs, Now, Each, Packed, Refused, Peek, Force, Refund, Wait, Settle, Renew,
+        Release,
+    ],
 };
 
 /// Its options come as one last argument.
 pub const MHIT: Syntax = Syntax {
     name: "MHIT",
     summary: "Judges a hit by the policies of several keys, and charges all of them or none.",
-    options: &[Costs, Now, Each, Peek, Force, Settle, Renew, Release],
+    options: &[
+        CostByName, Costs, Now, Each, Packed, Refused, Peek, Force, Refund, Settle, Renew, Release,
+    ],
     ..HIT
 };
 
@@ -120,18 +135,19 @@ pub const USAGE: Syntax = Syntax {
     summary: "Lists a key's ban and the use, ban and override of each of its rules.",
     complexity: "O(N log N), where N is the number of rules in the key",
     required: &[Parameter("key", Kind::ReadKey)],
-    options: &[Now],
+    options: &[Full, Now],
 };
 
 pub const OVERRIDE: Syntax = Syntax {
     name: "OVERRIDE",
-    summary: "Gives one rule another limit in one key, for a time.",
+    summary: "Gives one rule another limit in one key, for a time or until it is removed.",
     required: &[
         KEY,
         Parameter("rule", Kind::Text),
         Parameter("limit", Kind::Count),
-        SECONDS,
+        Parameter("seconds-or-forever", Kind::Text),
     ],
+    options: &[Now],
     ..USAGE
 };
 
@@ -139,6 +155,7 @@ pub const BAN: Syntax = Syntax {
     name: "BAN",
     summary: "Makes every rule of a key deny, for a time.",
     required: &[KEY, SECONDS],
+    options: &[Gt, Now],
     ..USAGE
 };
 
@@ -294,14 +311,18 @@ impl<'a, A: AsRef<[u8]>> Cursor<'a, A> {
         }
     }
 
-    /// The rest of a command whose only option is `NOW`.
-    pub fn only_now(&mut self, syntax: &Syntax) -> Result<Option<u64>> {
-        let mut now = None;
+    /// The rest of a command whose options are `NOW` and at most one word without a value. Returns
+    /// the time, and whether that word was given.
+    pub fn now_and_flag(&mut self, syntax: &Syntax) -> Result<(Option<u64>, bool)> {
+        let (mut now, mut has_flag) = (None, false);
         while let Some(word) = self.next() {
-            let keyword = (syntax.keyword(word)).ok_or_else(|| syntax.unknown(word, ""))?;
-            self.once(keyword, &mut now, number::unix_ms)?;
+            match (syntax.keyword(word)).ok_or_else(|| syntax.unknown(word, ""))? {
+                Now => self.once(Now, &mut now, number::unix_ms)?,
+                flag if has_flag => return Err(repeated(flag.word())),
+                _ => has_flag = true,
+            }
         }
-        Ok(now)
+        Ok((now, has_flag))
     }
 }
 

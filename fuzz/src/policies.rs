@@ -28,6 +28,7 @@ pub enum Step {
     Hits(u8),
     Peek,
     Force,
+    Refund,
     Queue(Number),
     /// These three take the index of an earlier hit.
     Settle(u8),
@@ -35,11 +36,12 @@ pub enum Step {
     Release(u8),
     /// The rules of the following calls, as bits.
     Choose(u8),
-    /// These four take the index of a rule.
+    /// These five take the index of a rule.
     Limit(u8, Number),
     Setting(u8, Number),
     Scope(u8, u8),
     Override(u8, Number, Number),
+    OverrideForever(u8, Number),
     Cost(Number),
     Ban(Number),
     Reset(bool),
@@ -79,6 +81,7 @@ impl Caller {
             }
             Step::Peek => self.hit(&policy, &["PEEK"]),
             Step::Force => self.hit(&policy, &["FORCE"]),
+            Step::Refund => self.hit(&policy, &["REFUND"]),
             Step::Queue(patience) => self.hit(&policy, &["WAIT", &term(patience)]),
             Step::Settle(hit) => self.follow_up("SETTLE", hit),
             Step::Renew(hit) => self.follow_up("RENEW", hit),
@@ -95,12 +98,17 @@ impl Caller {
                     3 | 6 => format!("burst {}", number.up_to(MAX_COUNT)),
                     4 | 7 => format!("until {}", seconds(number.up_to(LATEST_TIME))),
                     5 => format!("lease {}s", term(number)),
+                    2 => format!("ban 1ms to {}s", term(number)),
                     _ => format!("ban {}s", term(number)),
                 };
             }
             Step::Override(index, limit, time) => {
                 let (rule, limit) = (self.rule(rule(index)), limit.up_to(MAX_COUNT).to_string());
                 self.call(&["RL.OVERRIDE", KEY, &rule, &limit, &term(time), "NOW", &now]);
+            }
+            Step::OverrideForever(index, limit) => {
+                let (rule, limit) = (self.rule(rule(index)), limit.up_to(MAX_COUNT).to_string());
+                self.call(&["RL.OVERRIDE", KEY, &rule, &limit, "FOREVER", "NOW", &now]);
             }
             Step::Cost(cost) => self.cost = Some(cost.up_to(MAX_COUNT)),
             Step::Ban(time) => drop(self.call(&["RL.BAN", KEY, &term(time), "NOW", &now])),

@@ -1,5 +1,6 @@
 //! A memory store that panics when a call breaks a promise that holds for any input.
 
+use rl_core::host::NO_EXPIRY;
 use rl_core::memory::{MemoryStore, Reply};
 use rl_core::{Error, MAX_COUNT, Result};
 
@@ -65,7 +66,10 @@ impl Store {
         for (_, key) in before.iter().zip(&after).filter(|(old, new)| old != new) {
             if let Some((value, expiry)) = key {
                 assert!((1..16 << 20).contains(&value.len()));
-                assert!(*expiry < 1 << 63, "the server would refuse this expiry");
+                assert!(
+                    *expiry < 1 << 63 || *expiry == NO_EXPIRY,
+                    "the server would refuse this expiry"
+                );
             }
         }
         result

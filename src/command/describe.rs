@@ -26,10 +26,7 @@ pub fn usage() -> Description {
 pub fn reset() -> Description {
     let mut reset = plain(&syntax::RESET);
     (reset.arguments).push(Argument::new("policy", Kind::String).optional());
-    Description {
-        role: Role::Erase,
-        ..reset
-    }
+    reset
 }
 
 pub fn single(primitive: Primitive) -> Description {
@@ -45,6 +42,7 @@ pub fn single(primitive: Primitive) -> Description {
     }
     Description {
         since: "0.1.0",
+        role: Role::Write,
         arguments,
         ..plain(syntax)
     }
@@ -69,6 +67,7 @@ pub fn all() -> Description {
     arguments.extend(modes(syntax::FIXED.options));
     Description {
         since: "0.1.0",
+        role: Role::Write,
         keys: Keys::Declared,
         arguments,
         ..plain(&syntax::ALL)
@@ -84,7 +83,12 @@ pub fn top() -> Description {
         role: Role::Admin,
         least_arguments: 1,
         keys: Keys::Leading(Vec::new()),
-        arguments: vec![Argument::new("count", Kind::Integer).optional()],
+        arguments: vec![
+            Argument::new("count", Kind::Integer).optional(),
+            Argument::new("shadow", Kind::Word)
+                .after("SHADOW")
+                .optional(),
+        ],
     }
 }
 
@@ -102,7 +106,7 @@ pub fn plain(syntax: &Syntax) -> Description {
         summary: syntax.summary.into(),
         complexity: syntax.complexity,
         since: "0.2.0",
-        role: Role::Write,
+        role: Role::Frugal,
         least_arguments: 1 + syntax.required.len(),
         keys: Keys::Leading(syntax.required.iter().filter_map(access).collect()),
         arguments,
@@ -140,7 +144,7 @@ fn modes(keywords: &[Keyword]) -> Option<Argument> {
     let modes: Vec<_> = (keywords.iter())
         .filter(|keyword| keyword.spelling().role == syntax::Role::Mode)
         .map(|&keyword| match keyword {
-            Keyword::Refund => {
+            Keyword::Refund if keywords.contains(&Keyword::Age) => {
                 let with_age = vec![option(keyword), option(Keyword::Age).optional()];
                 Argument::new("refund", Kind::Block(with_age))
             }

@@ -5,7 +5,8 @@ mod session;
 pub mod stats;
 mod top_keys;
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 
 use rl_core::policy::{Cache, MAX_RULES};
 use rl_core::primitive::{self, AllRequest, MAX_KEYS, Primitive};
@@ -31,16 +32,16 @@ macro_rules! handler {
     };
 }
 
-handler!(Hit, |call| command::hit(
-    call.arguments(),
-    &mut policies(),
-    &mut Session::<1>::new(call)
-));
-handler!(Mhit, |call| command::mhit(
-    call.arguments(),
-    &mut policies(),
-    &mut Session::<MAX_RULES>::new(call)
-));
+handler!(Hit, |call| POLICIES.with_borrow_mut(|cache| {
+    command::hit(call.arguments(), cache, &mut Session::<1>::new(call))
+}));
+handler!(Mhit, |call| POLICIES.with_borrow_mut(|cache| {
+    command::mhit(
+        call.arguments(),
+        cache,
+        &mut Session::<MAX_RULES>::new(call),
+    )
+}));
 handler!(Usage, |call| usage(call));
 handler!(Override, |call| command::r#override(
     call.arguments(),
@@ -61,17 +62,17 @@ handler!(Quota, |call| single(call, Primitive::Quota));
 handler!(All, |call| all(call));
 handler!(Top, |call| stats::top(call));
 
-#[inline(always)]
-fn policies() -> MutexGuard<'static, Cache> {
-    static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-    CACHE.lock().unwrap_or_else(PoisonError::into_inner)
+thread_local! {
+    /// The server runs commands on one thread, so this spares each hit a lock. It is never dropped,
+    /// since a thread's destructor would need glibc 2.34.
+    static POLICIES: RefCell<ManuallyDrop<Cache>> = RefCell::default();
 }
 
 fn usage(call: &Call) -> Result<()> {
-    let now = command::parse_usage(call.arguments())?;
+    let options = command::parse_usage(call.arguments())?;
     let (key, server_now) = call.open_to_read(1);
     let key = session::stored(key.read());
-    command::usage(key, now.unwrap_or(server_now), &mut Session::<0>::new(call))
+    command::usage(&options, key, server_now, &mut Session::<0>::new(call))
 }
 
 #[inline(always)]

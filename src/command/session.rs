@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
-use rl_core::host::{Event, Host, KeyArgument, Patch, Stored, Value, Write, first_nonce};
+use rl_core::host::{
+    Event, Host, KeyArgument, NO_EXPIRY, Patch, Stored, Value, Write, first_nonce,
+};
 
 use super::stats;
 use crate::server::{Call, Content, Key};
@@ -87,10 +89,15 @@ impl<const KEYS: usize> Host for Session<'_, KEYS> {
                     key.expire(ttl);
                 }
             }
-            Write::Replace { ref bytes, ttl } => key.set(bytes, ttl),
+            Write::Replace { ref bytes, ttl } => key.set(bytes, (ttl != NO_EXPIRY).then_some(ttl)),
             Write::Expire { ttl } => key.expire(ttl),
             Write::Delete => key.delete(),
         }
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.call.is_out_of_memory()
     }
 
     fn nonce(&self) -> u32 {
@@ -99,12 +106,12 @@ impl<const KEYS: usize> Host for Session<'_, KEYS> {
     }
 
     #[inline(always)]
-    fn count(&mut self, event: Event) {
-        stats::record(event);
+    fn count(&mut self, event: Event, times: u64) {
+        stats::record(event, times);
     }
 
-    fn count_denial(&mut self, key: usize) {
-        stats::record_denied_key(self.name(key), self.now);
+    fn count_key(&mut self, key: usize, event: Event, times: u64) {
+        stats::record_key(self.name(key), event, times, self.now);
     }
 
     #[inline(always)]

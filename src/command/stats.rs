@@ -13,19 +13,20 @@ static ALLOWED: AtomicU64 = AtomicU64::new(0);
 static DENIED: AtomicU64 = AtomicU64::new(0);
 static BANS: AtomicU64 = AtomicU64::new(0);
 static SHADOW_DENIED: AtomicU64 = AtomicU64::new(0);
-static TOP_KEYS: Mutex<Option<TopKeys>> = Mutex::new(None);
+/// The keys that enforced rules have denied, and those that shadows would have.
+static TOP_KEYS: Mutex<Option<[TopKeys; 2]>> = Mutex::new(None);
 
-fn top_keys() -> MutexGuard<'static, Option<TopKeys>> {
+fn top_keys() -> MutexGuard<'static, Option<[TopKeys; 2]>> {
     TOP_KEYS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Allocates all the memory that the statistics will ever use.
 pub fn start() {
-    *top_keys() = Some(TopKeys::new());
+    *top_keys() = Some([TopKeys::new(), TopKeys::new()]);
 }
 
 #[inline]
-pub fn record(event: Event) {
+pub fn record(event: Event, times: u64) {
     let counter = match event {
         Event::Allowed => &ALLOWED,
         Event::Denied => &DENIED,
@@ -33,12 +34,12 @@ pub fn record(event: Event) {
         Event::ShadowDenied => &SHADOW_DENIED,
     };
     // The server runs one command at a time, so this needs no locked instruction.
-    counter.store(counter.load(Relaxed) + 1, Relaxed);
+    counter.store(counter.load(Relaxed).wrapping_add(times), Relaxed);
 }
 
-pub fn record_denied_key(key: &[u8], now: u64) {
+pub fn record_key(key: &[u8], event: Event, times: u64, now: u64) {
     if let Some(top_keys) = top_keys().as_mut() {
-        top_keys.record(key, now);
+        top_keys[usize::from(event == Event::ShadowDenied)].record(key, times, now);
     }
 }
 
@@ -51,17 +52,23 @@ pub fn info(field: &mut dyn FnMut(&CStr, u64)) {
 }
 
 pub fn top(call: &Call) -> Result<()> {
-    let count = match call.arguments() {
-        [_] => 10,
-        [_, count] => number::count(count.as_ref(), "count")?,
+    let (arguments, of_shadows) = match &call.arguments()[1..] {
+        [others @ .., last] if last.as_ref().eq_ignore_ascii_case(b"SHADOW") => (others, true),
+        arguments => (arguments, false),
+    };
+    let count = match arguments {
+        [] => 10,
+        [count] => number::count(count.as_ref(), "count")?,
         _ => {
             return Err(Error::invalid(
-                "wrong number of arguments: RL.TOP takes only count",
+                "wrong number of arguments: RL.TOP takes only count and SHADOW",
             ));
         }
     };
     let mut top_keys = top_keys();
-    let mut ranking = (top_keys.as_mut()).map_or_else(Vec::new, |top| top.ranking(call.now()));
+    let mut ranking = (top_keys.as_mut()).map_or_else(Vec::new, |top| {
+        top[usize::from(of_shadows)].ranking(call.now())
+    });
     ranking.truncate(count.try_into().unwrap_or(usize::MAX));
     call.reply_array(ranking.len());
     for (key, denials) in ranking {

@@ -1,9 +1,8 @@
 //! The most denied keys of this minute and the last, in fixed memory.
 //!
-//! Each minute has a Misra-Gries summary: when all its places are taken, a new key costs every
-//! listed key one count instead of entering. A count is therefore never too high, and too low by
-//! at most one in `PLACES` of all denials. A key that enters pays for its own later removal, so a
-//! denial takes constant time, amortised.
+//! Each minute has a Misra-Gries summary: when all its places are taken, every listed key loses the
+//! median count, which frees at least half of them. A count is therefore never too high, and too
+//! low by at most two in `PLACES` of all denials. A denial takes constant time, amortised.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -45,26 +44,34 @@ impl Summary {
         Some(self.places[*self.by_hash.get(&hash)?].denials)
     }
 
-    fn record(&mut self, hash: u64, key: &[u8]) {
+    fn record(&mut self, hash: u64, key: &[u8], denials: u64) {
         if let Some(&index) = self.by_hash.get(&hash) {
-            self.places[index].denials += 1;
-        } else if self.places.len() < PLACES {
-            self.by_hash.insert(hash, self.places.len());
-            let name = ArrayVec::try_from(&key[..key.len().min(NAME_BYTES)]);
-            self.places.push(Place {
-                hash,
-                denials: 1,
-                name: name.unwrap_or_default(),
-            });
-        } else {
-            self.places.retain_mut(|place| {
-                place.denials -= 1;
-                place.denials > 0
-            });
-            self.by_hash.clear();
-            for (index, place) in self.places.iter().enumerate() {
-                self.by_hash.insert(place.hash, index);
-            }
+            self.places[index].denials += denials;
+            return;
+        }
+        if self.places.len() == PLACES {
+            self.make_room();
+        }
+        self.by_hash.insert(hash, self.places.len());
+        let name = ArrayVec::try_from(&key[..key.len().min(NAME_BYTES)]).unwrap_or_default();
+        self.places.push(Place {
+            hash,
+            denials,
+            name,
+        });
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let mut counts: [u64; PLACES] = std::array::from_fn(|index| self.places[index].denials);
+        let median = *counts.select_nth_unstable(PLACES / 2).1;
+        self.places.retain_mut(|place| {
+            place.denials = place.denials.saturating_sub(median);
+            place.denials > 0
+        });
+        self.by_hash.clear();
+        for (index, place) in self.places.iter().enumerate() {
+            self.by_hash.insert(place.hash, index);
         }
     }
 }
@@ -86,9 +93,9 @@ impl TopKeys {
         }
     }
 
-    pub fn record(&mut self, key: &[u8], now: u64) {
+    pub fn record(&mut self, key: &[u8], denials: u64, now: u64) {
         self.advance(now);
-        self.current.record(self.hasher.hash_one(key), key);
+        self.current.record(self.hasher.hash_one(key), key, denials);
     }
 
     /// Keys and their denials, highest first.
@@ -129,9 +136,9 @@ mod tests {
     #[test]
     fn a_denial_is_listed_for_one_to_two_minutes() {
         let mut top = TopKeys::new();
-        top.record(b"old", 10 * MINUTE);
-        top.record(b"both", 11 * MINUTE - 1);
-        top.record(b"both", 11 * MINUTE);
+        top.record(b"old", 1, 10 * MINUTE);
+        top.record(b"both", 1, 11 * MINUTE - 1);
+        top.record(b"both", 1, 11 * MINUTE);
         let (both, old) = (&b"both"[..], &b"old"[..]);
         assert_eq!(top.ranking(12 * MINUTE - 1), [(both, 2), (old, 1)]);
         assert_eq!(top.ranking(12 * MINUTE), [(both, 1)]);
@@ -148,7 +155,7 @@ mod tests {
         let at_start = footprint(&top.current);
         let heavy = (0..5_000).map(|n| format!("heavy{}", n % 5));
         for key in heavy.chain((0..95_000).map(|n| format!("light{n}"))) {
-            top.record(key.as_bytes(), MINUTE);
+            top.record(key.as_bytes(), 1, MINUTE);
         }
         for (key, denials) in &top.ranking(MINUTE)[..5] {
             assert!(key.starts_with(b"heavy"));

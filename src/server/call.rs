@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::key::ReadOnlyKey;
-use super::{Key, KeyAccess, OK, clock, hidden_keys};
+use super::{Key, KeyAccess, OK, clock, hidden_keys, memory};
 
 pub trait Handler {
     type Error: Display;
@@ -85,6 +85,15 @@ impl Call<'_> {
 
     pub fn now(&self) -> u64 {
         clock::now()
+    }
+
+    /// Whether the server would now refuse a command that needs memory. For a call whose first
+    /// argument is a key, before it opens any.
+    #[inline(always)]
+    pub fn is_out_of_memory(&self) -> bool {
+        assert!(!self.opened_keys.get());
+        // SAFETY: the context is that of this call, which has no key open.
+        unsafe { memory::is_full(self.context, &self.arguments[1]) }
     }
 
     /// Opens the arguments at `positions` into `keys`, and returns the time from which their

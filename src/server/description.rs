@@ -19,8 +19,8 @@ pub struct Description {
 pub enum Role {
     /// Quick, changes keys, and is refused when the server is out of memory.
     Write,
-    /// A write that needs no more memory, so it also works on a full server.
-    Erase,
+    /// A write that also runs on a full server. It asks `Call::is_out_of_memory` where it needs memory.
+    Frugal,
     /// Works on a replica and on a full server. It opens its key with `Call::open_to_read`.
     Read,
     Admin,

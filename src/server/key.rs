@@ -161,8 +161,8 @@ impl<'a> Key<'a> {
         replicate!(@ context, name, SETRANGE, c"sbb", offset, value[range.clone()]);
     }
 
-    /// For a key that is absent or holds a string.
-    pub fn set(&mut self, bytes: &[u8], ttl: u64) {
+    /// For a key that is absent or holds a string. Without `ttl` it is left with no expiry.
+    pub fn set(&mut self, bytes: &[u8], ttl: Option<u64>) {
         match self.content() {
             Content::Absent => self.truncate(bytes.len()),
             Content::String(old) if old.len() == bytes.len() => {}
@@ -177,6 +177,11 @@ impl<'a> Key<'a> {
             Content::OtherType => unreachable!("only strings are replaced"),
         }
         self.bytes_mut().copy_from_slice(bytes);
+        let Some(ttl) = ttl else {
+            // SAFETY: the handle is valid, and no bytes are borrowed from it. -1 means no expiry.
+            unsafe { api!(RedisModule_SetExpire)(self.handle, -1) };
+            return replicate!(self, SET, c"sb", bytes);
+        };
         let mut buffer = itoa::Buffer::new();
         let at = buffer.format(self.set_ttl(ttl));
         replicate!(self, SET, c"sbbb", bytes, "PXAT", at);

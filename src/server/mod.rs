@@ -19,6 +19,7 @@ mod hidden_keys;
 mod key;
 mod load;
 mod log;
+mod memory;
 mod options;
 mod product;
 mod register;

@@ -17,7 +17,7 @@ const LAST_OF_PAIRS: c_int = -2;
 pub unsafe fn command(context: *mut RedisModuleCtx, command: &Description, entry: Entry) -> bool {
     let (flags, categories) = match command.role {
         Role::Write => ("write deny-oom fast", c"write fast"),
-        Role::Erase => ("write fast", c"write fast"),
+        Role::Frugal => ("write fast", c"write fast"),
         Role::Read => ("readonly", c"read slow"),
         Role::Admin => ("admin", c"admin dangerous slow"),
     };

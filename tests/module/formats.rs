@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use crate::support::{Client, Server};
+use crate::support::{Client, Decision, Server};
 
 /// Sets `k` to the bytes of a file in `tests/fixtures`.
 fn restore(client: &mut Client, fixture: &str) {
@@ -126,6 +126,51 @@ fn a_policy_value_of_format_1_and_the_receipt_of_its_hit() {
     };
     assert_eq!(remaining_after("SETTLE"), [299, 7, 3, 69, 1]);
     assert_eq!(remaining_after("RELEASE"), [299, 7, 3, 69, 2]);
+}
+
+#[track_caller]
+fn assert_decisions(fixture: &str, calls: &[(&str, Decision)]) {
+    let server = Server::start();
+    let mut client = server.client();
+    restore(&mut client, fixture);
+    for (call, reply) in calls {
+        let call = format!("RL.HIT k {call} NOW 1740000060");
+        assert_eq!(client.call::<Decision>(&call), *reply, "{call}");
+    }
+}
+
+#[test]
+fn a_policy_value_of_format_1_with_an_overridden_bucket_a_long_log_and_a_sparse_table() {
+    assert_decisions(
+        "policy-1-busy",
+        &[
+            ("'10/hour bucket' FORCE", [1, 0, 0, 3_540_000, 10]),
+            (
+                "t=9000/hour COST 0 SETTLE AQYoY7PggfDTgNIyAPcRgkQ",
+                [1, 7655, 0, 3_540_269, 9000],
+            ),
+            (
+                "'30 concurrent' RELEASE AQIpY7PgD_KMm4scEJFSow",
+                [1, 29, 0, 1000, 30],
+            ),
+            (
+                "'30 concurrent' RENEW AQIpY7PgEPSMm4scoeH5IA",
+                [1, 29, 0, 60_000, 30],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_policy_value_of_format_2() {
+    assert_decisions(
+        "policy-2",
+        &[
+            ("5/day", [1, 6, 0, 86_400_000, 7]),
+            ("'0/s ban 1m to 1d'", [0, 0, -1, 120_000, 0]),
+            ("'b=10/hour bucket'", [0, 0, 1_725_600, 3_540_000, 10]),
+        ],
+    );
 }
 
 #[test]

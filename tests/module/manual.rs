@@ -26,7 +26,9 @@ fn run_examples(page: &str) -> usize {
     let text = fs::read_to_string(format!("{}/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let (mut commands, mut receipt) = (0, String::new());
     let (server, started) = (Server::standalone(), Instant::now());
-    for block in text.split("```console\n").skip(1) {
+    // The tests of `rl` run the blocks that are typed at a shell.
+    let blocks = text.split("```console\n").skip(1);
+    for block in blocks.filter(|block| !block.starts_with("$ ")) {
         let lines: Vec<_> = block.lines().take_while(|&line| line != "```").collect();
         for example in lines.chunks(2) {
             let command = example[0].strip_prefix("> ").unwrap();
@@ -61,7 +63,8 @@ fn the_command_reference() {
 #[test]
 fn the_pages_on_policies() {
     assert!(run_examples("docs/policies.md") > 10);
-    assert_eq!(run_examples("docs/other-languages.md"), 1);
+    assert_eq!(run_examples("docs/migration.md"), 1);
+    assert!(run_examples("docs/other-languages.md") > 3);
 }
 
 #[test]
@@ -78,5 +81,5 @@ fn the_pages_that_open_with_an_example() {
 
 #[test]
 fn the_recipes() {
-    assert!(run_examples("docs/recipes.md") > 10);
+    assert!(run_examples("docs/recipes.md") > 5);
 }

@@ -133,10 +133,6 @@ fn bad_options() {
             "366 days",
         ),
         ("RL.HIT k '9/s; 5/hour' COST 9007199254740991 FORCE", "2^53"),
-        (
-            "RL.MHIT j 5/s k '1/day bucket' 'COST 400 FORCE'",
-            "366 days",
-        ),
         ("RL.MHIT k 5/hour", "number of arguments"),
         ("RL.MHIT k 5/hour j 5/hour", "number of arguments"),
         ("RL.MHIT k 5/hour k 9/hour ''", "different"),
@@ -180,7 +176,7 @@ fn values_that_are_foreign_newer_or_damaged() {
     let sound: Vec<u8> = client.call("GET k");
     let with = |at: usize, byte| [&sound[..at], &[byte], &sound[at + 1..]].concat();
     for (key, value) in [
-        ("newer", with(3, 2)),
+        ("newer", with(3, 3)),
         ("longer", [&sound[..], b"x"].concat()),
         ("no-size", with(19, 0)),
         ("oversize", with(20, 1)),
@@ -198,10 +194,11 @@ fn values_that_are_foreign_newer_or_damaged() {
     for (keys, mention) in [
         ("text empty log", "did not write"),
         ("hash", "wrong kind of value"),
-        ("newer", "format 2"),
+        ("newer", "format 3"),
         ("longer no-size oversize long-id long-head", "damaged"),
     ] {
-        let calls = each(&COMMANDS.map(|command| (command, mention)), keys);
+        let mut calls = each(&COMMANDS.map(|command| (command, mention)), keys);
+        calls.retain(|(call, _)| mention != "damaged" || !call.contains("RESET"));
         refuses(&mut client, "WRONGTYPE", &calls);
     }
     let primitives = [

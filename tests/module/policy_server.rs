@@ -81,19 +81,19 @@ fn the_server_knows_their_keys_flags_and_arguments() {
     for (name, access, last_and_step, hints) in [
         (
             "hit",
-            "write denyoom",
+            "write",
             [1, 1],
             "policy COST NOW EACH PEEK FORCE WAIT SETTLE RENEW RELEASE",
         ),
-        ("mhit", "write denyoom", [-2, 2], "policy words"),
+        ("mhit", "write", [-2, 2], "policy words"),
         ("usage", "readonly", [1, 1], "NOW"),
         (
             "override",
-            "write denyoom",
+            "write",
             [1, 1],
-            "rule limit seconds NOW",
+            "rule limit seconds-or-forever NOW",
         ),
-        ("ban", "write denyoom", [1, 1], "seconds NOW"),
+        ("ban", "write", [1, 1], "seconds NOW"),
         ("reset", "write", [1, 1], "policy"),
     ] {
         let [info]: [Vec<Value>; 1] = client.call(&format!("COMMAND INFO rl.{name}"));
@@ -137,27 +137,80 @@ fn a_replica_shows_usage_and_takes_over_receipts_and_bans() {
 }
 
 #[test]
-fn a_full_server_still_shows_usage_and_resets() {
-    let server = Server::with("maxmemory-policy noeviction");
+fn a_full_server_refuses_hits_but_takes_what_ends_or_corrects_them() {
+    const HIT: &str = "RL.HIT k '5/hour; 6/hour; 2 concurrent lease 1h'";
+    for policy in ["noeviction", "volatile-lru"] {
+        let server = Server::with(&format!("maxmemory-policy {policy}"));
+        if policy != "noeviction" && !server.is_at_least(7, 0) {
+            continue;
+        }
+        let replica = server.replica();
+        let mut client = server.client();
+        let receipt = receipt(&client.call(&format!("{HIT} COST 3 EACH"))).unwrap();
+        // The override leaves the key without an expiry, so that it is not evicted.
+        client.pipeline::<Value>([
+            "RL.OVERRIDE k 1/day 9 FOREVER",
+            "RL.OVERRIDE k 2/day 9 60",
+            "RL.BAN k 60",
+            "CONFIG SET maxmemory 1",
+        ]);
+        for call in WRITES[..4].iter().chain(&["RL.HIT k 7/hour FORCE"]) {
+            let call = call.replace('?', "k");
+            assert!(client.error(&call).starts_with("OOM"), "{policy}: {call}");
+            let script = format!("EVAL return(redis.call(unpack(ARGV))) 0 {call}");
+            assert!(client.error(&script).contains("OOM"), "{policy}: {call}");
+        }
+        assert_eq!(client.call::<Decision>(&format!("{HIT} PEEK"))[0], 0);
+        client.pipeline::<Value>([
+            &format!("{HIT} COST 1 SETTLE {receipt}"),
+            &format!("{HIT} RELEASE {receipt}"),
+            "RL.BAN k 0",
+            "RL.OVERRIDE k 2/day 0 0",
+            "RL.RESET k 5/hour",
+        ]);
+        assert_eq!(client.call::<Decision>("RL.HIT k 6/hour PEEK")[..2], [1, 5]);
+        assert_eq!(
+            used(&mut client),
+            [("1/day".into(), 0), ("6/hour".into(), 1)]
+        );
+        assert_eq!(client.int("DBSIZE"), 1);
+        server.wait_for(&replica);
+        Original::of(&server).assert_same_in(&replica);
+    }
+}
+
+#[test]
+fn a_server_that_evicts_takes_new_callers_even_inside_a_script() {
+    let server = Server::with("maxmemory-policy allkeys-lru");
+    let mut client = server.client();
+    let limit = client.info_number("memory", "used_memory") + 500_000;
+    client.run(&format!("CONFIG SET maxmemory {limit}"));
+    let script = "for at = 1, 20 do redis.call('RL.HIT', KEYS[1] .. at, '1/hour') end";
+    for batch in 0..200 {
+        let key = format!("{{t}}{batch}:{}", "k".repeat(200));
+        client.send::<Value>(redis::cmd("EVAL").arg((script, 1, key)));
+    }
+    assert!(client.info_number("stats", "evicted_keys") > 0);
+}
+
+#[test]
+fn a_key_has_no_expiry_for_as_long_as_an_override_is_for_ever() {
+    let server = Server::start();
     let replica = server.replica();
     let mut client = server.client();
-    client.pipeline::<Value>([
-        "RL.HIT k 5/hour;6/hour",
-        "RL.HIT other 5/hour",
-        "CONFIG SET maxmemory 1",
-    ]);
-    for call in &WRITES[..4] {
-        assert!(
-            client.error(&call.replace('?', "k")).starts_with("OOM"),
-            "{call}"
-        );
+    for (call, expires) in [
+        ("RL.HIT k 5/hour", true),
+        ("RL.OVERRIDE k 9/hour 1 FOREVER", false),
+        ("RL.HIT k 5/hour", false),
+        ("EXPIRE k 9000", true),
+        ("RL.HIT k 9/hour", false),
+        ("RL.OVERRIDE k 9/hour 1 0", true),
+    ] {
+        client.run(call);
+        assert_eq!(client.int("TTL k") > 0, expires, "{call}");
+        server.wait_for(&replica);
+        Original::of(&server).assert_same_in(&replica);
     }
-    client.run("RL.RESET k 5/hour");
-    assert_eq!(used(&mut client), [("6/hour".into(), 1)]);
-    client.run("RL.RESET k");
-    assert_eq!(client.int("EXISTS k"), 0);
-    server.wait_for(&replica);
-    Original::of(&server).assert_same_in(&replica);
 }
 
 #[test]

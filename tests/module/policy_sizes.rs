@@ -74,6 +74,25 @@ fn a_settlement_after_20_000_more_hits_replicates_under_2_kb() {
 }
 
 #[test]
+fn the_first_late_settlement_of_32_long_logs_replicates_under_1_kb_for_each() {
+    let primary = Server::with("");
+    let replica = primary.replica();
+    let mut client = primary.client();
+    let rules: Vec<_> = (0..32).map(|at| format!("r{at}=9000000/day")).collect();
+    let call = |ms, rest: &str| format!("RL.HIT k {} NOW {} {rest}", rules.join(";"), seconds(ms));
+    let receipt = receipt(&client.call(&call(0, "COST 1000 EACH"))).unwrap();
+    client.pipeline::<Decision>((1..2000).map(|ms| call(ms, "COST 1000")));
+    let bytes = replicated(&mut client, |client| {
+        let [_, remaining, ..]: Decision =
+            client.call(&call(2000, &format!("COST 1 SETTLE {receipt}")));
+        assert_eq!(remaining, 9_000_000 - 1999 * 1000 - 1);
+    });
+    assert!(bytes < 32 * 1024, "{bytes}");
+    primary.wait_for(&replica);
+    Original::of(&primary).assert_same_in(&replica);
+}
+
+#[test]
 fn a_key_stops_growing_below_16_mib_and_denies_until_a_rule_ends() {
     const WINDOW: i64 = 366 * 86_400_000;
     let server = Server::with("appendonly no");

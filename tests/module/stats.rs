@@ -59,3 +59,35 @@ fn top_lists_ten_by_default_and_cuts_long_keys_but_counts_them_apart() {
     );
     assert_eq!(client.call::<Vec<Value>>("RL.TOP 1e6").len(), 12);
 }
+
+#[test]
+fn denials_that_a_client_answered_are_counted_in_any_mode() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.pipeline::<Value>([
+        "RL.HIT a 1/hour REFUSED 40",
+        "RL.HIT a 1/hour PACKED REFUSED 500",
+        "RL.HIT a 1/hour PEEK REFUSED 6000",
+    ]);
+    client.error("RL.HIT a 1/hour REFUSED 70000 COST x");
+    client.error("RL.HIT a 1/hour REFUSED 4294967296");
+    // With room in both keys, they go to the one that has less.
+    client.run("RL.MHIT {a}wide 9/hour {a}tight 2/hour 'REFUSED 7'");
+    let counts = ["rl_allowed", "rl_denied"].map(|name| client.info_number("rl", name));
+    assert_eq!(counts, [2, 6548]);
+    assert_eq!(server.cli("--csv RL.TOP"), r#""a",6541,"{a}tight",7"#);
+}
+
+#[test]
+fn shadow_denials_have_a_list_of_their_own() {
+    let server = Server::start();
+    for _ in 0..3 {
+        server
+            .client()
+            .run("RL.HIT a '9/hour; 1/hour shadow; 1/day shadow'");
+        server.cli("RL.HIT b 2/hour");
+    }
+    assert_eq!(server.cli("--csv RL.TOP"), r#""b",1"#);
+    assert_eq!(server.cli("--csv RL.TOP shadow"), r#""a",2"#);
+    assert_eq!(server.cli("--csv RL.TOP 1 SHADOW"), r#""a",2"#);
+}

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::list::{Change, List};
-use super::{Meter, add_use};
+use super::list::{List, Refunds};
+use super::{Change, Meter, add_use};
 use crate::Result;
 use crate::decision::Wait;
 
@@ -75,7 +75,7 @@ impl<'a> Log<'a> {
     }
 
     #[inline(always)]
-    pub fn charge(&mut self, cost: u64) -> Result<Change> {
+    pub fn charge(&mut self, cost: u64, refunds: Refunds) -> Result<Change> {
         let len = self.list.len();
         let index = len - usize::from(self.joins_newest());
         self.used = add_use(self.used, cost)?;
@@ -85,7 +85,13 @@ impl<'a> Log<'a> {
         Ok(
             match self.list.put(index, self.now, self.list.total(len) + cost) {
                 Some(patch) if !mostly_unused => Change::Patch(patch),
-                _ => (self.list).rewrite(self.first_live..index, self.now, self.used, self.window),
+                _ => (self.list).rewrite(
+                    self.first_live..index,
+                    self.now,
+                    self.used,
+                    self.window,
+                    refunds,
+                ),
             },
         )
     }
@@ -162,6 +168,7 @@ mod tests {
         let mut new = Vec::new();
         match change {
             Change::Rewrite(rewrite) => rewrite.append_to(&mut new, list),
+            Change::Replace(bytes) => new = bytes,
             Change::Patch(patch) => return apply(value, list, Change::Patches(vec![patch])),
             Change::Patches(patches) => {
                 new = value.to_vec();
@@ -213,7 +220,8 @@ mod tests {
                 }
                 _ => {
                     hits.push((now, cost));
-                    log.charge(cost).ok()
+                    let refunds = [Refunds::Rare, Refunds::Expected][step / 15_000];
+                    log.charge(cost, refunds).ok()
                 }
             };
             if let Some(&(newest, _)) = hits.last() {

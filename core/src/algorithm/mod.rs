@@ -9,11 +9,28 @@ pub mod slide;
 pub mod slots;
 
 use crate::decision::Wait;
+use crate::host::Patch;
 use crate::{Error, MAX_COUNT, Result};
+
+/// A change to a stored list or table of slots. A patch's offset counts from the start of that.
+pub enum Change {
+    /// The usual change.
+    Patch(Patch),
+    /// In the order of their offsets.
+    Patches(Vec<Patch>),
+    /// A new list, whose bytes are made only once they are needed.
+    Rewrite(list::Rewrite),
+    Replace(Vec<u8>),
+}
 
 pub trait Meter {
     /// The whole units that still fit; `None` when use exceeds the limit.
     fn room(&self) -> Option<u64>;
+
+    #[inline(always)]
+    fn fits(&self, cost: u64) -> bool {
+        self.room().is_some_and(|room| cost <= room)
+    }
 
     /// The shortest wait after which `cost` fits. Asked only when it does not fit now.
     fn wait_for(&self, cost: u64) -> Wait;

@@ -1,10 +1,10 @@
 //! A limit on how many hits hold a slot at once.
 //!
 //! The stored table has a cell for each slot: when its lease ends, and a serial number that tells
-//! its holder from earlier ones. A hit keeps its cell, so a receipt can name it. Reading the table
+//! its holder from earlier ones. A hit keeps its cell until the table shrinks. Reading the table
 //! takes time in proportion to its size.
 
-use super::Meter;
+use super::{Change, Meter};
 use crate::decision::Wait;
 use crate::encoding::{Writer, read_field};
 use crate::host::Patch;
@@ -13,17 +13,15 @@ use crate::policy::MAX_SLOTS;
 const END: usize = 6;
 const CELL: usize = END + 4;
 
+/// A table of up to this many cells never shrinks.
+const SMALL: usize = 16;
+
 /// Nobody knows when a holder will release, so a denied hit is told to try again after this long.
 const HINT: u64 = 1000;
 
 /// The whole cells at the start of `bytes`.
 pub fn table(bytes: &[u8]) -> &[u8] {
     &bytes[..(bytes.len() / CELL).min(MAX_SLOTS as usize) * CELL]
-}
-
-pub enum Change {
-    Patch(Patch),
-    Table(Vec<u8>),
 }
 
 /// The slots as they are at one instant. Change them at most once: `table` goes on showing what was
@@ -69,31 +67,35 @@ impl<'a> Slots<'a> {
 
     /// Takes a slot, for which there is room. Also returns the index of its cell.
     pub fn take(&mut self, end: u64, serial: u32) -> (Change, usize) {
-        // A table that was large for a burst starts small again.
-        let is_too_large = self.held == 0 && self.table.len() > 16 * CELL;
-        let table = if is_too_large { &[] } else { self.table };
         self.held += 1;
         self.last_end = self.last_end.max(end);
-        if let Some(index) = ends(table).position(|end| end <= self.now) {
-            return (Change::Patch(cell(index, end, serial)), index);
+        let free = ends(self.table).position(|end| end <= self.now);
+        match free.filter(|_| !self.is_mostly_empty()) {
+            Some(index) => (Change::Patch(cell(index, end, serial)), index),
+            None => {
+                let cells = [self.table, &cell(0, end, serial).bytes].concat();
+                (self.resized(&cells), self.held as usize - 1)
+            }
         }
-        let index = table.len() / CELL;
-        let mut grown = [table, &cell(index, end, serial).bytes].concat();
-        grown.resize((2 * index).clamp(2, MAX_SLOTS as usize) * CELL, 0);
-        (Change::Table(grown), index)
     }
 
-    /// When the lease of that hit ends, if it still holds its slot.
-    pub fn lease_end(&self, index: usize, serial: u32) -> Option<u64> {
-        let cell = self.table.as_chunks::<CELL>().0.get(index)?;
-        let end = read_field(&cell[..END]) as u64;
-        (end > self.now && read_field(&cell[END..]) as u32 == serial).then_some(end)
+    /// The cell of the hit with that serial number, and the end of its lease, if it still holds its
+    /// slot. `index` is the cell that the hit was given.
+    pub fn find(&self, index: usize, serial: u32) -> Option<(usize, u64)> {
+        let cells = self.table.as_chunks::<CELL>().0;
+        let if_own = |index: usize| {
+            let (end, own) = cells.get(index)?.split_at(END);
+            let end = (own == serial.to_le_bytes()).then(|| read_field(end) as u64)?;
+            (end > self.now).then_some((index, end))
+        };
+        // When the table shrinks, cells move towards its front.
+        if_own(index).or_else(|| (0..index.min(cells.len())).find_map(if_own))
     }
 
     /// For a slot that is held.
     pub fn renew(&mut self, index: usize, serial: u32, end: u64) -> Change {
         self.last_end = self.last_end.max(end);
-        Change::Patch(cell(index, end, serial))
+        self.set(cell(index, end, serial))
     }
 
     /// For a slot that is held.
@@ -101,7 +103,31 @@ impl<'a> Slots<'a> {
         self.held -= 1;
         let others = ends(self.table).enumerate().filter(|&(at, _)| at != index);
         self.last_end = others.map(|(_, end)| end).max().unwrap_or(0);
-        Change::Patch(cell(index, 0, 0))
+        self.set(cell(index, 0, 0))
+    }
+
+    /// A record keeps its size until it needs well under half of it, so the new table must be far
+    /// smaller. Otherwise its padding would be read as cells, and every call would shrink it again.
+    fn is_mostly_empty(&self) -> bool {
+        self.table.len() / CELL > SMALL.max(6 * self.held as usize)
+    }
+
+    fn set(&self, patch: Patch) -> Change {
+        if !self.is_mostly_empty() {
+            return Change::Patch(patch);
+        }
+        let mut table = self.table.to_vec();
+        table[patch.offset..patch.end()].copy_from_slice(&patch.bytes);
+        self.resized(&table)
+    }
+
+    /// A table with the cells of `cells` that are held, in their order, and about as many free ones.
+    fn resized(&self, cells: &[u8]) -> Change {
+        let held = (cells.chunks_exact(CELL).zip(ends(cells))).filter(|&(_, end)| end > self.now);
+        let mut table: Vec<u8> = held.flat_map(|(cell, _)| cell).copied().collect();
+        let size = 2 * self.held.saturating_sub(1);
+        table.resize(size.clamp(2, MAX_SLOTS) as usize * CELL, 0);
+        Change::Replace(table)
     }
 }
 

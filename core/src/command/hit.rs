@@ -1,19 +1,18 @@
 //! `RL.HIT` and `RL.MHIT`.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use smallvec::SmallVec;
 
-use super::judge::{Judge, Row, Rows};
+use super::judge::{Decisions, Judge};
 use super::receipt;
-use super::request::{Mode, Request};
-use crate::decision::Wait;
-use crate::host::{self, Event, Host, KeyArgument, Write};
+use super::request::{Form, Mode, Request};
+use crate::host::{self, Event, Host, KeyArgument, Patches, Write};
 use crate::ledger::Ledger;
 use crate::policy::{Cache, MAX_POLICY, MAX_RULES, Policy, too_many_rules};
 use crate::syntax::{self, Cursor};
-use crate::{Error, Result};
+use crate::{Decision, Error, Result, Wait, packed};
 
 #[inline(always)]
 pub fn hit(arguments: &[impl AsRef<[u8]>], cache: &mut Cache, host: &mut impl Host) -> Result<()> {
@@ -63,12 +62,21 @@ pub fn mhit(arguments: &[impl AsRef<[u8]>], cache: &mut Cache, host: &mut impl H
     run::<MAX_RULES>(&request, &keys, &digests, host)
 }
 
+/// The reply to a call with up to this many rules is made in small buffers, which are quick to clear.
+const FEW: usize = 3;
+
+type Text = SmallVec<[u8; longest_text(FEW)]>;
+
+const fn longest_text(rules: usize) -> usize {
+    packed::size(rules) + (4 * receipt::longest(rules)).div_ceil(3)
+}
+
 /// All that a call writes and replies.
-struct Verdict<const KEYS: usize> {
-    rows: Rows,
+struct Effects<const KEYS: usize> {
+    decisions: Decisions,
     writes: ArrayVec<Write, KEYS>,
-    /// Empty if there is none, or none was asked for.
-    receipt: receipt::Text,
+    /// The reply under `PACKED`, or the receipt under `EACH`.
+    text: Text,
     started_ban: bool,
 }
 
@@ -79,11 +87,15 @@ fn run<const KEYS: usize>(
     digests: &[u64],
     host: &mut impl Host,
 ) -> Result<()> {
+    // What follows up on a hit takes few bytes or none, and a full server must not lose it.
+    if matches!(request.mode, Mode::Hit { .. } | Mode::Force) && host.is_full() {
+        return Err(Error::out_of_memory());
+    }
     let server_now = host::open(host, keys)?;
-    let mut verdict = Verdict::<KEYS> {
-        rows: Rows::new(),
+    let mut effects = Effects::<KEYS> {
+        decisions: Decisions::new(),
         writes: ArrayVec::new(),
-        receipt: receipt::Text::new(),
+        text: Text::default(),
         started_ban: false,
     };
     decide(
@@ -91,23 +103,31 @@ fn run<const KEYS: usize>(
         digests,
         host,
         request.now.unwrap_or(server_now),
-        &mut verdict,
+        &mut effects,
     )?;
-    for (key, write) in verdict.writes.iter().enumerate() {
+    let Effects {
+        decisions,
+        writes,
+        text,
+        started_ban,
+    } = &effects;
+    for (key, write) in writes.iter().enumerate() {
         host.write(key, write);
     }
     if let Mode::Hit { .. } = request.mode {
-        count(request, &verdict.rows, verdict.started_ban, host);
+        count(request, decisions, *started_ban, host);
     }
-    if request.each {
-        host.reply_array(1 + verdict.rows.len());
-        host.reply_bytes(match &verdict.receipt[..] {
-            [] => receipt::NONE,
-            text => text,
-        });
-        verdict.rows.iter().for_each(|row| reply(row, host));
-    } else {
-        reply(&tightest(&verdict.rows), host);
+    if request.refused > 0 {
+        count_refused(request, decisions, host);
+    }
+    match request.form {
+        Form::Tightest => reply(&tightest(decisions), host),
+        Form::Each => {
+            host.reply_array(1 + decisions.len());
+            host.reply_bytes(if text.is_empty() { receipt::NONE } else { text });
+            decisions.iter().for_each(|it| reply(it, host));
+        }
+        Form::Packed => host.reply_bytes(text),
     }
     Ok(())
 }
@@ -118,7 +138,7 @@ fn decide<const KEYS: usize>(
     digests: &[u64],
     host: &impl Host,
     now: u64,
-    verdict: &mut Verdict<KEYS>,
+    effects: &mut Effects<KEYS>,
 ) -> Result<()> {
     let mut ledgers = ArrayVec::<_, KEYS>::new();
     for key in 0..digests.len() {
@@ -128,78 +148,110 @@ fn decide<const KEYS: usize>(
         let fold = |subject, (key, &digest)| receipt::subject(subject, host.name(key), digest);
         digests.iter().enumerate().fold(0, fold)
     };
-    let (rows, nonce) = (&mut verdict.rows, || host.nonce());
+    let (decisions, nonce) = (&mut effects.decisions, || host.nonce());
     let mut judge = Judge::new(request, &ledgers, now);
     judge.open()?;
     let has_receipt = match request.mode {
-        Mode::Hit { .. } | Mode::Peek => judge.hit(rows, nonce)? && request.mode != Mode::Peek,
-        Mode::Force => judge.force(rows, nonce).map(|()| true)?,
+        Mode::Hit { .. } | Mode::Peek => judge.hit(decisions, nonce)? && !request.is_peek(),
+        Mode::Force => judge.force(decisions, nonce).map(|()| true)?,
+        Mode::Refund => judge.refund(decisions).map(|()| false)?,
         Mode::Settle(text) | Mode::Renew(text) | Mode::Release(text) => {
             let parts = receipt::read(text, request.rules.len(), subject())?;
-            judge.follow_up(&parts, rows, nonce).map(|()| false)?
+            judge.follow_up(&parts, decisions, nonce).map(|()| false)?
         }
     };
     for key in 0..digests.len() {
-        verdict.writes.push(judge.commit(key)?);
+        let (patches, ttl) = (Patches::new(), None);
+        effects.writes.push(Write::Patch { patches, ttl });
+        judge.commit(key, &mut effects.writes[key])?;
     }
-    if has_receipt && request.each {
-        let parts = judge.accounts.iter().map(|account| account.part);
-        receipt::write(parts, subject(), &mut verdict.receipt);
+    effects.started_ban = judge.started_ban;
+    if request.form == Form::Tightest {
+        return Ok(());
     }
-    verdict.started_ban = judge.started_ban;
+
+    let (text, mut len) = (&mut effects.text, 0);
+    *text = match decisions.len() {
+        ..=FEW => Text::from_buf([0; longest_text(FEW)]),
+        rules => Text::from_elem(0, longest_text(rules)),
+    };
+    if request.form == Form::Packed {
+        packed::write(now, judge.delay, decisions, text);
+        len = packed::size(decisions.len());
+    }
+    if has_receipt {
+        let (parts, out) = (judge.rules.iter().map(|rule| &rule.part), &mut text[len..]);
+        len += match decisions.len() {
+            ..=FEW => receipt::write::<{ receipt::longest(FEW) }>(parts, subject(), out),
+            _ => receipt::write::<{ receipt::longest(MAX_RULES) }>(parts, subject(), out),
+        };
+    }
+    text.truncate(len);
     Ok(())
 }
 
 #[inline(always)]
-fn count(request: &Request, rows: &[Row], started_ban: bool, host: &mut impl Host) {
-    let (mut denying_key, mut shadow_denied) = (None, false);
-    for (row, asked) in rows.iter().zip(&request.rules) {
-        if row.decision.allowed {
-            continue;
-        } else if row.shadow {
-            shadow_denied = true;
-        } else if denying_key.replace(asked.key) != Some(asked.key) {
-            host.count_denial(asked.key);
+fn count(request: &Request, decisions: &[Decision], started_ban: bool, host: &mut impl Host) {
+    if decisions.iter().all(|decision| decision.allowed) {
+        return host.count(Event::Allowed, 1);
+    }
+    match count_keys(request, decisions, Event::Denied, 1, host) {
+        true => host.count(Event::Denied, 1),
+        false => host.count(Event::Allowed, 1),
+    }
+    if count_keys(request, decisions, Event::ShadowDenied, 1, host) {
+        host.count(Event::ShadowDenied, 1);
+    }
+    if started_ban {
+        host.count(Event::Banned, 1);
+    }
+}
+
+/// Counts the denials that a client answered itself. They go to the keys that deny this call, or
+/// else to that of its tightest rule.
+#[cold]
+fn count_refused(request: &Request, decisions: &[Decision], host: &mut impl Host) {
+    host.count(Event::Denied, request.refused);
+    if !count_keys(request, decisions, Event::Denied, request.refused, host) {
+        let tightest = Decision::tightest(decisions.iter().copied()).unwrap_or(0);
+        host.count_key(request.rules[tightest].key, Event::Denied, request.refused);
+    }
+}
+
+/// Counts `event` once for each key with a rule that it is true of. Returns whether there is one.
+fn count_keys(
+    request: &Request,
+    decisions: &[Decision],
+    event: Event,
+    times: u64,
+    host: &mut impl Host,
+) -> bool {
+    let mut last_key = None;
+    for (decision, asked) in decisions.iter().zip(&request.rules) {
+        let is_meant = !decision.allowed && decision.shadow == (event == Event::ShadowDenied);
+        if is_meant && last_key.replace(asked.key) != Some(asked.key) {
+            host.count_key(asked.key, event, times);
         }
     }
-    host.count(denying_key.map_or(Event::Allowed, |_| Event::Denied));
-    if started_ban {
-        host.count(Event::Banned);
-    }
-    if shadow_denied {
-        host.count(Event::ShadowDenied);
+    last_key.is_some()
+}
+
+/// If all rules are shadows, the first stands for them, and allows the hit.
+#[inline(always)]
+fn tightest(decisions: &[Decision]) -> Decision {
+    match Decision::tightest(decisions.iter().copied()) {
+        Some(index) => decisions[index],
+        None => Decision {
+            allowed: true,
+            retry_after: Wait::NONE,
+            ..decisions[0]
+        },
     }
 }
 
-/// The enforced rule that denies for longest, or else has least left; then the one that is in use
-/// for longest; then the first.
 #[inline(always)]
-fn tightest(rows: &[Row]) -> Row {
-    let enforced = rows.iter().filter(|row| !row.shadow);
-    let found = enforced.min_by_key(|&&Row { decision, .. }| match decision.allowed {
-        false => (
-            false,
-            Reverse(decision.retry_after),
-            0,
-            Reverse(decision.reset_after),
-        ),
-        true => (
-            true,
-            Reverse(Wait::NONE),
-            decision.remaining,
-            Reverse(decision.reset_after),
-        ),
-    });
-    found.copied().unwrap_or_else(|| {
-        let mut first = rows[0];
-        (first.decision.allowed, first.decision.retry_after) = (true, Wait::NONE);
-        first
-    })
-}
-
-#[inline(always)]
-fn reply(row: &Row, host: &mut impl Host) {
+fn reply(decision: &Decision, host: &mut impl Host) {
     host.reply_array(5);
-    row.decision.reply(host);
-    host.reply_integer(row.limit as i64);
+    decision.reply(host);
+    host.reply_integer(decision.limit as i64);
 }

@@ -4,10 +4,10 @@
 //! They all go one way: parse, open the keys, decide, write, reply. Nothing is written until all is
 //! decided, so an error changes no key. `arguments` always starts with the command's name.
 
-mod account;
-mod gauge;
 mod hit;
 mod judge;
+mod meter;
+mod open_rule;
 mod operator;
 mod receipt;
 mod request;

@@ -6,7 +6,6 @@
 use arrayvec::ArrayVec;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::encoding::{Reader, Writer};
@@ -18,11 +17,13 @@ pub const NONE: &[u8] = b"-";
 
 const VERSION: u8 = 1;
 const CHECKSUM: usize = 4;
-const LONGEST_PART: usize = 8 + 4 + 9 + 18;
-const LONGEST: usize = 1 + MAX_RULES * LONGEST_PART + CHECKSUM;
+const LONGEST_PART: usize = 9 + 4 + 9 + 18;
+const LONGEST: usize = longest(MAX_RULES);
 
-/// A receipt as it is sent. That of a few rules fits inline.
-pub type Text = SmallVec<[u8; 96]>;
+/// The most bytes that the receipt of so many rules has before it is put in base64.
+pub const fn longest(rules: usize) -> usize {
+    1 + rules * LONGEST_PART + CHECKSUM
+}
 
 /// What one rule was charged.
 #[derive(Clone, Copy, Default)]
@@ -46,8 +47,14 @@ pub fn subject(subject: u64, key: &[u8], digest: u64) -> u64 {
     xxh3_64_with_seed(key, subject.rotate_left(1) ^ digest)
 }
 
-pub fn write(parts: impl Iterator<Item = Option<Part>>, subject: u64, reply: &mut Text) {
-    let mut writer = Writer::<LONGEST>::new();
+/// Writes the receipt at the start of `out`, and returns its length. `BYTES` is [`longest`].
+#[inline(always)]
+pub fn write<'a, const BYTES: usize>(
+    parts: impl Iterator<Item = &'a Option<Part>>,
+    subject: u64,
+    out: &mut [u8],
+) -> usize {
+    let mut writer = Writer::<BYTES>::new();
     writer.bytes(&[VERSION]);
     for part in parts {
         writer.number(part.map_or(0, |part| part.cost + 1));
@@ -58,8 +65,7 @@ pub fn write(parts: impl Iterator<Item = Option<Part>>, subject: u64, reply: &mu
         }
     }
     writer.field::<CHECKSUM>(xxh3_64_with_seed(writer.written(), subject));
-    *reply = Text::from_elem(0, (4 * writer.written().len()).div_ceil(3));
-    (BASE64.encode_slice(writer.written(), reply)).expect("the reply has room");
+    (BASE64.encode_slice(writer.written(), out)).expect("the reply has room")
 }
 
 pub fn read(text: &[u8], rules: usize, subject: u64) -> Result<Parts> {

@@ -3,11 +3,11 @@
 use arrayvec::ArrayVec;
 
 use crate::error::quoted;
-use crate::policy::{Algorithm, Id, MAX_RULES, Policy, Rule, bad_rule, too_many_rules};
+use crate::policy::{Algorithm, Id, MAX_POLICY, MAX_RULES, Policy, Rule, bad_rule, too_many_rules};
 use crate::syntax::{Cursor, Keyword, Syntax, repeated};
-use crate::{Error, MAX_DURATION, Result, number};
+use crate::{Error, MAX_DURATION, MAX_REFUSED, Result, number};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Mode<'a> {
     /// A plain hit is one that will not wait.
     Hit {
@@ -16,9 +16,18 @@ pub enum Mode<'a> {
     },
     Peek,
     Force,
+    Refund,
     Settle(&'a [u8]),
     Renew(&'a [u8]),
     Release(&'a [u8]),
+}
+
+/// The form of the reply.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Tightest,
+    Each,
+    Packed,
 }
 
 pub struct Asked<'a> {
@@ -35,7 +44,9 @@ pub struct Request<'a> {
     pub rules: ArrayVec<Asked<'a>, MAX_RULES>,
     pub mode: Mode<'a>,
     pub now: Option<u64>,
-    pub each: bool,
+    pub form: Form,
+    /// The denials of this call that the client has answered itself.
+    pub refused: u64,
 }
 
 impl Asked<'_> {
@@ -56,8 +67,14 @@ impl<'a> Request<'a> {
                 queues: false,
             },
             now: None,
-            each: false,
+            form: Form::Tightest,
+            refused: 0,
         }
+    }
+
+    #[inline]
+    pub fn is_peek(&self) -> bool {
+        matches!(self.mode, Mode::Peek)
     }
 
     #[inline(always)]
@@ -76,28 +93,39 @@ impl<'a> Request<'a> {
     }
 
     /// The options and the mode, once every policy has been added.
-    #[inline(never)]
+    #[inline(always)]
     pub fn parse(
         &mut self,
         syntax: &Syntax,
         mut cursor: Cursor<'a, impl AsRef<[u8]>>,
     ) -> Result<()> {
         let (mut mode, mut common_cost, mut has_cost) = (None, None, false);
+        let (mut refused, mut list) = (None, None);
         while let Some(word) = cursor.next() {
             let keyword = syntax
                 .keyword(word)
                 .ok_or_else(|| syntax.unknown(word, ""))?;
             let mut set = |value| syntax.set_mode(&mut mode, value);
             match keyword {
-                Keyword::Each if self.each => return Err(repeated(keyword.word())),
-                Keyword::Each => self.each = true,
+                Keyword::Each if self.form == Form::Each => return Err(repeated(keyword.word())),
+                Keyword::Each | Keyword::Packed if self.form != Form::Tightest => {
+                    return Err(Error::invalid(
+                        "only one of EACH and PACKED may be given, once",
+                    ));
+                }
+                Keyword::Each => self.form = Form::Each,
+                Keyword::Packed => self.form = Form::Packed,
+                Keyword::Refused => cursor.once(keyword, &mut refused, number::count)?,
                 Keyword::Now => cursor.once(keyword, &mut self.now, number::unix_ms)?,
-                Keyword::Costs => {
+                Keyword::Costs if list.is_some() => return Err(repeated(keyword.word())),
+                Keyword::Costs => list = Some(cursor.value(keyword)?),
+                Keyword::CostByName => {
                     self.cost(cursor.value(keyword)?, &mut common_cost)?;
                     has_cost = true;
                 }
                 Keyword::Peek => set(Mode::Peek)?,
                 Keyword::Force => set(Mode::Force)?,
+                Keyword::Refund => set(Mode::Refund)?,
                 Keyword::Wait => set(Mode::Hit {
                     patience: number::span_or_zero(cursor.value(keyword)?, keyword.word())?,
                     queues: true,
@@ -113,16 +141,48 @@ impl<'a> Request<'a> {
                 asked.cost = asked.cost.or(common_cost);
             }
         }
+        match list {
+            Some(_) if has_cost => return Err(Error::invalid("give COST or COSTS, not both")),
+            Some(list) => self.costs(list)?,
+            None => {}
+        }
+        self.refused = refused.unwrap_or(0);
+        if self.refused > MAX_REFUSED {
+            return Err(Error::invalid("REFUSED must be at most 2^32 - 1"));
+        }
         self.mode = mode.unwrap_or(self.mode);
-        if matches!(self.mode, Mode::Settle(_)) && !has_cost {
+        if matches!(self.mode, Mode::Settle(_)) && !has_cost && list.is_none() {
             return Err(Error::invalid(
                 "SETTLE needs COST: the hit's true cost, or 0 for a refund",
+            ));
+        }
+        let is_quota = |asked: &Asked| matches!(asked.rule.algorithm, Algorithm::Quota { .. });
+        if matches!(self.mode, Mode::Refund) && !self.rules.iter().all(is_quota) {
+            return Err(Error::invalid(
+                "REFUND takes only quotas; give other rules back with COST 0 SETTLE and the receipt",
             ));
         }
         Ok(())
     }
 
+    /// One cost for each rule, as in `2;-;0`, where `-` gives none.
+    #[inline(never)]
+    fn costs(&mut self, list: &[u8]) -> Result<()> {
+        let mismatch =
+            || Error::invalid("COSTS must have one cost or - for each rule, as in 2;-;0");
+        let list = Some(list).filter(|it| it.len() <= MAX_POLICY);
+        let mut costs = list.ok_or_else(mismatch)?.split(|&byte| byte == b';');
+        for asked in &mut self.rules {
+            asked.cost = match costs.next().ok_or_else(mismatch)?.trim_ascii() {
+                b"-" => None,
+                cost => Some(number::count(cost, "COSTS")?).filter(|_| asked.rule.is_rate()),
+            };
+        }
+        costs.next().map_or(Ok(()), |_| Err(mismatch()))
+    }
+
     /// `c`, or `name=c`.
+    #[inline(never)]
     fn cost(&mut self, text: &[u8], common: &mut Option<u64>) -> Result<()> {
         let Some(at) = text.iter().take(256).position(|&byte| byte == b'=') else {
             let earlier = common.replace(number::count(text, "COST")?);

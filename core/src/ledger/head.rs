@@ -1,6 +1,6 @@
 //! The part of a record that is small for every algorithm: its use, booking, ban and override.
 
-use crate::algorithm::bucket::{drained, product, wait_to_regain};
+use crate::algorithm::bucket::{Level, Totals, product};
 use crate::encoding::{Reader, Writer};
 use crate::policy::{Kind, Shape};
 use crate::{MAX_COUNT, MAX_DURATION};
@@ -11,14 +11,19 @@ const WRITTEN: u8 = 1 << 1;
 const BOOKED: u8 = 1 << 2;
 const BANNED: u8 = 1 << 3;
 const OVERRIDE: u8 = 1 << 4;
+const LAST_BAN: u8 = 1 << 5;
+const OLDER_USE: u8 = 1 << 6;
 
 /// The bytes of a time.
 const TIME: usize = 6;
 
+/// The end of an override that lasts until it is removed.
+pub const FOREVER: u64 = (1 << (8 * TIME)) - 1;
+
 /// A rule whose last write is further ahead of the clock than this and its window starts afresh.
 const CLOCK_TOLERANCE: u64 = 60_000;
 
-pub type Encoded = Writer<112>;
+pub type Encoded = Writer<144>;
 
 /// One rule's state, apart from its list or slots. A booking, ban or override whose time is 0, or
 /// has passed, is not in force.
@@ -33,6 +38,9 @@ pub struct Head {
     /// The moment of the last hit in the queue.
     pub booked: u64,
     pub ban_end: u64,
+    /// The length of the last ban, if bans grow, and until when it makes the next one longer.
+    pub last_ban: u64,
+    pub probation_end: u64,
     pub override_limit: u64,
     pub override_end: u64,
     pub used: Use,
@@ -52,11 +60,9 @@ pub enum Use {
     },
     Bucket {
         time: u64,
-        drops: u128,
-        /// All that this generation has charged, in tokens modulo 2^63.
-        charged: u64,
-        /// All that it has given back, in drops.
-        given: u128,
+        level: Level,
+        /// Those of this generation.
+        totals: Totals,
     },
     /// The time is that of the last charge.
     Quota { time: u64, end: u64, count: u64 },
@@ -65,59 +71,114 @@ pub enum Use {
 }
 
 impl Head {
-    /// A log's time is left for the caller to take from the list.
+    /// Fills a head that is new. A log's time is left for the caller to take from the list.
     #[inline(always)]
-    pub fn decode(bytes: &[u8], shape: Shape) -> Option<Self> {
+    pub fn decode(&mut self, bytes: &[u8], shape: Shape) -> Option<()> {
         let mut reader = Reader(bytes);
         let fields = reader.field::<1>()? as u8;
-        let mut head = Self {
-            limit: reader.number_up_to(MAX_COUNT)?,
-            ..Self::default()
-        };
+        self.limit = reader.number_up_to(MAX_COUNT)?;
         if fields & USE != 0 {
-            head.generation = reader.field::<4>()? as u32;
-            head.used = Use::decode(&mut reader, shape)?;
+            self.generation = reader.field::<4>()? as u32;
+            self.used = Use::decode(&mut reader, shape)?;
         }
-        if fields > USE {
-            let mut time = |field| {
-                (fields & field == 0)
-                    .then_some(0)
-                    .or_else(|| reader.field::<TIME>())
-            };
-            (head.written, head.booked) = (time(WRITTEN)?, time(BOOKED)?);
-            (head.ban_end, head.override_end) = (time(BANNED)?, time(OVERRIDE)?);
-            if fields & OVERRIDE != 0 {
-                head.override_limit = reader.number_up_to(MAX_COUNT)?;
-            }
+        match fields {
+            ..=USE => Some(()),
+            _ => self.decode_rare(fields, reader),
         }
-        (fields < OVERRIDE << 1).then_some(head)
+    }
+
+    /// The fields that plain hits on a rate never need.
+    fn decode_rare(&mut self, fields: u8, mut reader: Reader) -> Option<()> {
+        let mut time = |field| {
+            (fields & field == 0)
+                .then_some(0)
+                .or_else(|| reader.field::<TIME>())
+        };
+        (self.written, self.booked) = (time(WRITTEN)?, time(BOOKED)?);
+        (self.ban_end, self.override_end) = (time(BANNED)?, time(OVERRIDE)?);
+        if fields & OVERRIDE != 0 {
+            self.override_limit = reader.number_up_to(MAX_COUNT)?;
+        }
+        if fields & LAST_BAN != 0 {
+            self.probation_end = reader.field::<TIME>()?;
+            self.last_ban = reader.number_up_to(MAX_DURATION)?;
+        }
+        if let (1.., Use::Bucket { level, .. }) = (fields & OLDER_USE, &mut self.used) {
+            level.older = reader.wide().filter(|&older| older <= level.drops)?;
+            level.older_rate = reader.number_up_to(MAX_COUNT).filter(|&rate| rate > 0)?;
+        }
+        (fields < OLDER_USE << 1).then_some(())
     }
 
     #[inline(always)]
     pub fn encode(&self, writer: &mut Encoded) {
-        let times = [
-            (WRITTEN, self.written),
-            (BOOKED, self.booked),
-            (BANNED, self.ban_end),
-            (OVERRIDE, self.override_end),
-        ];
         let has_use = !matches!(self.used, Use::None);
-        let present = |fields, &(field, time): &(u8, u64)| fields | (field * u8::from(time > 0));
-        let fields = times.iter().fold(USE * u8::from(has_use), present);
-        writer.bytes(&[fields]);
+        let times = self.written | self.booked | self.ban_end | self.override_end;
+        let rare = match times | self.probation_end > 0 || self.older_use().is_some() {
+            true => self.rare_fields(),
+            false => 0,
+        };
+        writer.bytes(&[rare | (USE * u8::from(has_use))]);
         writer.number(self.limit);
         if has_use {
             writer.field::<4>(self.generation.into());
             self.used.encode(writer);
         }
-        if fields > USE {
-            for (_, time) in times.into_iter().filter(|&(_, time)| time > 0) {
+        if rare > 0 {
+            self.encode_rare(writer);
+        }
+    }
+
+    fn rare_fields(&self) -> u8 {
+        let flag = |flag, time: u64| flag * u8::from(time > 0);
+        flag(WRITTEN, self.written)
+            | flag(BOOKED, self.booked)
+            | flag(BANNED, self.ban_end)
+            | flag(OVERRIDE, self.override_end)
+            | flag(LAST_BAN, self.probation_end)
+            | self.older_use().map_or(0, |_| OLDER_USE)
+    }
+
+    fn encode_rare(&self, writer: &mut Encoded) {
+        for time in [self.written, self.booked, self.ban_end, self.override_end] {
+            if time > 0 {
                 writer.field::<TIME>(time);
             }
-            if self.override_end > 0 {
-                writer.number(self.override_limit);
-            }
         }
+        if self.override_end > 0 {
+            writer.number(self.override_limit);
+        }
+        if self.probation_end > 0 {
+            writer.field::<TIME>(self.probation_end);
+            writer.number(self.last_ban);
+        }
+        if let Some(level) = self.older_use() {
+            writer.wide(level.older);
+            writer.number(level.older_rate);
+        }
+    }
+
+    #[inline(always)]
+    fn older_use(&self) -> Option<&Level> {
+        match &self.used {
+            Use::Bucket { level, .. } if level.older > 0 => Some(level),
+            _ => None,
+        }
+    }
+
+    /// The limit in force at `time` for a call that has `asked` for one.
+    #[inline(always)]
+    pub fn limit_at(&self, time: u64, asked: u64) -> u64 {
+        match time < self.override_end {
+            true => self.override_limit,
+            false => asked,
+        }
+    }
+
+    /// Whether format 1 lacks something that this head has.
+    #[inline]
+    pub fn needs_format_2(&self) -> bool {
+        self.probation_end > 0 || self.override_end == FOREVER || self.older_use().is_some()
     }
 
     #[inline(always)]
@@ -142,16 +203,30 @@ impl Head {
         self.last_write() > now + CLOCK_TOLERANCE + window
     }
 
-    /// A bucket's drops at `now`. From the bucket's time until an override ends, it drains at the
-    /// override's rate, and after that at `limit`.
+    /// A bucket's level at `now`, and the rate at which that drains. The use drains at the limit
+    /// that was in force when it was stored. Once no override is, a higher limit speeds that up.
     #[inline(always)]
-    pub fn drops_at(&self, now: u64, limit: u64) -> u128 {
-        let Use::Bucket { time, drops, .. } = self.used else {
-            return 0;
+    pub fn level_at(&self, now: u64, asked: u64) -> (Level, u64) {
+        let Use::Bucket {
+            mut time,
+            mut level,
+            ..
+        } = self.used
+        else {
+            return (Level::default(), self.limit_at(now, asked));
         };
-        let change = self.override_end.min(now).max(time);
-        let drops = drained(drops, change - time, self.override_limit);
-        drained(drops, now.saturating_sub(change), limit)
+        let mut rate = self.limit.max(asked);
+        if time < self.override_end {
+            level = level.after(
+                self.override_end.min(now).saturating_sub(time),
+                self.override_limit,
+            );
+            if now < self.override_end {
+                return (level, self.override_limit);
+            }
+            (time, rate) = (self.override_end, rate.max(self.override_limit));
+        }
+        (level.after(now.saturating_sub(time), rate), rate)
     }
 
     /// From this time on the record holds nothing.
@@ -171,16 +246,18 @@ impl Head {
             },
             Use::Bucket { time, .. } => {
                 let from = time.max(self.override_end);
-                // No charge leaves a bucket more than two years from full, but an override can.
-                match wait_to_regain(self.drops_at(from, self.limit), self.limit).ms() {
+                let (level, rate) = self.level_at(from, 0);
+                // No charge leaves a bucket much more than two years from full.
+                match level.wait_to_lose(level.drops, rate).ms() {
                     None | Some(0) => 0,
-                    Some(ms) => from + ms.min(2 * MAX_DURATION),
+                    Some(ms) => from + ms.min(3 * MAX_DURATION),
                 }
             }
             Use::Quota { end, .. } => end,
             Use::Slots { last_end } => last_end,
         };
-        (use_end.max(self.booked)).max(self.ban_end.max(self.override_end))
+        let marks_end = (self.ban_end.max(self.probation_end)).max(self.override_end);
+        use_end.max(self.booked).max(marks_end).min(FOREVER)
     }
 }
 
@@ -196,10 +273,13 @@ impl Use {
             },
             Kind::Bucket => Self::Bucket {
                 time: reader.field::<TIME>()?,
-                drops: (reader.wide())
-                    .filter(|&drops| drops <= product(MAX_COUNT, shape.window))?,
-                charged: reader.number()?,
-                given: reader.wide()?,
+                level: Level::of(
+                    (reader.wide()).filter(|&drops| drops <= product(MAX_COUNT, shape.window))?,
+                ),
+                totals: Totals {
+                    charged: reader.number()?,
+                    given_back: reader.wide()?,
+                },
             },
             Kind::Quota => Self::Quota {
                 time: reader.field::<TIME>()?,
@@ -227,14 +307,13 @@ impl Use {
             }
             Self::Bucket {
                 time,
-                drops,
-                charged,
-                given,
+                level,
+                totals,
             } => {
                 writer.field::<TIME>(time);
-                writer.wide(drops);
-                writer.number(charged);
-                writer.wide(given);
+                writer.wide(level.drops);
+                writer.number(totals.charged);
+                writer.wide(totals.given_back);
             }
             Self::Quota { time, end, count } => {
                 writer.field::<TIME>(time);

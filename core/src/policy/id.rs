@@ -28,6 +28,7 @@ pub struct Shape {
     pub kind: Kind,
     /// 0 for slots. A quota's month counts as 31 days.
     pub window: u64,
+    pub is_shadow: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,6 +126,7 @@ impl Id {
             call_limit: None,
             cost: None,
             ban_ms: None,
+            longest_ban_ms: None,
             scope: Some(text(reader.0)?.to_owned()).filter(|scope| !scope.is_empty()),
             shadow: flags & SHADOW != 0,
         })
@@ -137,7 +139,11 @@ impl Shape {
             0 => length,
             _ => length * 31 * DAY,
         };
-        Self { kind, window }
+        Self {
+            kind,
+            window,
+            is_shadow: flags & SHADOW != 0,
+        }
     }
 
     /// From the bytes of a stored id.

@@ -14,6 +14,7 @@ struct Settings<'a> {
     cost: Option<u64>,
     limit: Option<u64>,
     ban: Option<u64>,
+    longest_ban: Option<u64>,
     lease: Option<u64>,
     zone: Option<Zone>,
     until: Option<u64>,
@@ -51,6 +52,7 @@ pub fn rule(text: &str) -> Parsed<Rule> {
         call_limit: settings.limit,
         cost: settings.cost,
         ban_ms: settings.ban,
+        longest_ban_ms: settings.longest_ban,
         scope: settings.scope.map(Into::into),
         shadow: settings.shadow.is_some(),
     })
@@ -125,7 +127,7 @@ impl<'a> Settings<'a> {
             "cost" => numeric(&mut self.cost, name, rest, number::count),
             "limit" => numeric(&mut self.limit, name, rest, number::count),
             "until" => numeric(&mut self.until, name, rest, number::unix_ms),
-            "ban" => set(&mut self.ban, name, units::duration(rest)?),
+            "ban" => self.read_ban(rest),
             "lease" => set(&mut self.lease, name, units::duration(rest)?),
             "in" => {
                 let zone = word(rest).parse::<Zone>();
@@ -147,6 +149,23 @@ impl<'a> Settings<'a> {
                  in, until, on or shadow, and ';' between rules",
                 quoted(typed, 32)
             )),
+        }
+    }
+
+    /// `15m`, or `1m to 1d`.
+    fn read_ban(&mut self, rest: &mut &str) -> Parsed<()> {
+        let first = units::duration(rest)?;
+        set(&mut self.ban, "ban", first)?;
+        let mut after = *rest;
+        if word(&mut after).eq_ignore_ascii_case("to") {
+            self.longest_ban = Some(units::duration(&mut after)?);
+            *rest = after;
+        }
+        match self.longest_ban {
+            Some(longest) if longest < first => {
+                Err("a ban grows from the shorter time to the longer, as in: ban 1m to 1d".into())
+            }
+            _ => Ok(()),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::units::{Duration, Window};
-use super::{Id, Policy, Zone};
+use super::{Id, Policy, Zone, period_end};
 use crate::{Error, Result};
 
 pub const DEFAULT_LEASE: u64 = 60_000;
@@ -22,6 +22,8 @@ pub struct Rule {
     pub call_limit: Option<u64>,
     pub cost: Option<u64>,
     pub ban_ms: Option<u64>,
+    /// What a ban may grow to, as in `ban 1m to 1d`. It needs `ban_ms`, and is no shorter.
+    pub longest_ban_ms: Option<u64>,
     pub scope: Option<String>,
     pub shadow: bool,
 }
@@ -55,6 +57,25 @@ impl Rule {
     #[inline]
     pub fn asked_limit(&self) -> u64 {
         self.call_limit.unwrap_or(self.limit)
+    }
+
+    /// For a quota: the end of the period that a first charge at `now_ms` would begin.
+    pub fn period_end(&self, now_ms: u64) -> Option<u64> {
+        let Algorithm::Quota {
+            months,
+            zone,
+            until_ms,
+        } = &self.algorithm
+        else {
+            return None;
+        };
+        Some(period_end(
+            self.window_ms,
+            *months,
+            zone.as_ref(),
+            *until_ms,
+            now_ms,
+        ))
     }
 
     #[inline]
@@ -103,6 +124,7 @@ impl fmt::Display for Rule {
         setting(f, "limit", self.call_limit)?;
         setting(f, "cost", self.cost)?;
         setting(f, "ban", self.ban_ms.map(Duration))?;
+        setting(f, "to", self.longest_ban_ms.map(Duration))?;
         setting(f, "on", self.scope.as_ref())?;
         f.write_str(if self.shadow { " shadow" } else { "" })
     }

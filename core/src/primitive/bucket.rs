@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use smallvec::smallvec;
 
-use super::judge::Keyed;
+use super::keyed::Keyed;
 use crate::algorithm::Meter;
-use crate::algorithm::bucket::{Bucket, drained, fills_in_time, product};
+use crate::algorithm::bucket::{Bucket, Level, drained, fills_in_time, product};
 use crate::encoding::{Tag, read_field, write_field};
 use crate::host::{Bytes, Patch, Stored, Write};
 use crate::{Error, MAX_COUNT, MAX_DURATION, Result};
@@ -15,6 +15,7 @@ const TAG: Tag = Tag {
     letters: *b"RLB",
     newest: 1,
     command: "RL.BUCKET",
+    remedy: "DEL resets it",
 };
 const TIME: Range<usize> = 4..10;
 const WINDOW: Range<usize> = 10..15;
@@ -52,7 +53,7 @@ impl Parameters {
         let time = now.max(written);
         let used = drained(used, time - written, limit);
         Ok(BucketKey {
-            bucket: Bucket::new(limit, self.burst, self.window, used),
+            bucket: Bucket::new(limit, self.burst, self.window, (Level::of(used), limit)),
             window: self.window,
             time,
             behind: time - now,
@@ -84,7 +85,7 @@ impl BucketKey {
         value[..TIME.start].copy_from_slice(&TAG.bytes(1));
         write_field(&mut value[TIME], self.time);
         write_field(&mut value[WINDOW], self.window);
-        write_field(&mut value[USED], self.bucket.used);
+        write_field(&mut value[USED], self.bucket.level.drops);
         let bytes = Bytes::from_buf_and_len(value, SIZE);
 
         // One call with a time far ahead must not keep the key, and deny, until that time comes.
@@ -123,9 +124,9 @@ impl Keyed for BucketKey {
     }
 
     fn refund(&mut self, cost: u64, age: u64) -> Write {
-        let before = self.bucket.used;
+        let before = self.bucket.level.drops;
         self.bucket.refund(cost, age);
-        if self.bucket.used == before {
+        if self.bucket.level.drops == before {
             return Write::Nothing;
         }
         self.store()

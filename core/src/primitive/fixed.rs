@@ -2,11 +2,11 @@
 
 use smallvec::smallvec;
 
-use super::judge::Keyed;
+use super::keyed::Keyed;
 use crate::Result;
-use crate::algorithm::Meter;
-use crate::algorithm::list::{Change, List};
+use crate::algorithm::list::{List, Refunds};
 use crate::algorithm::log::Log;
+use crate::algorithm::{Change, Meter};
 use crate::host::{Stored, Write};
 
 pub struct Parameters {
@@ -54,6 +54,7 @@ impl LogKey<'_> {
         let patches = match change {
             Change::Patch(patch) => smallvec![patch],
             Change::Patches(patches) => patches.into(),
+            Change::Replace(_) => unreachable!("a list is replaced by a rewrite"),
             Change::Rewrite(rewrite) => {
                 let bytes = rewrite.into_value(&self.log.list).into();
                 return Write::Replace { bytes, ttl };
@@ -80,7 +81,7 @@ impl Keyed for LogKey<'_> {
 
     #[inline(always)]
     fn charge(&mut self, cost: u64) -> Result<Write> {
-        let change = self.log.charge(cost)?;
+        let change = self.log.charge(cost, Refunds::Rare)?;
         Ok(self.store(change))
     }
 

@@ -2,6 +2,7 @@
 
 use arrayvec::ArrayVec;
 
+use super::keyed::Keyed;
 use super::rule::{Ban, Mode, Parameters, Rule};
 use crate::Result;
 use crate::algorithm::Meter;
@@ -9,29 +10,8 @@ use crate::algorithm::bucket::Bucket;
 use crate::decision::{Decision, Wait};
 use crate::host::{Stored, Value, Write};
 
-/// An algorithm together with the key that holds its use.
-pub trait Keyed {
-    fn meter(&self) -> &impl Meter;
-
-    /// How far the caller's clock is behind the meter's.
-    fn behind(&self) -> u64 {
-        0
-    }
-
-    /// Adds `cost`, at least 1, whether or not it fits.
-    fn charge(&mut self, cost: u64) -> Result<Write>;
-
-    /// Takes back up to `cost`, at least 1.
-    fn refund(&mut self, cost: u64, age: u64) -> Write;
-
-    /// What must be written even though nothing is charged.
-    fn repair(&self) -> Write {
-        Write::Nothing
-    }
-}
-
 /// A decision and the changes that go with it.
-pub struct Outcome {
+pub struct Effects {
     pub decision: Decision,
     pub write: Write,
     pub starts_ban: bool,
@@ -49,7 +29,7 @@ enum Action {
     },
 }
 
-/// Leaves one outcome per rule in `outcomes`, which starts empty. After an error none of them may
+/// Leaves each rule's effects in `all_effects`, which starts empty. After an error none of them may
 /// be applied.
 #[inline(always)]
 pub fn judge<const RULES: usize>(
@@ -57,7 +37,7 @@ pub fn judge<const RULES: usize>(
     mode: Mode,
     keys: &[Stored],
     server_now: u64,
-    outcomes: &mut ArrayVec<Outcome, RULES>,
+    all_effects: &mut ArrayVec<Effects, RULES>,
 ) -> Result<()> {
     // Checking first, rather than dropping the writes of a denied call, keeps a flood of denials
     // from paying for the same list's rewrite again and again.
@@ -70,45 +50,59 @@ pub fn judge<const RULES: usize>(
     };
     loop {
         for (index, rule) in rules.iter().enumerate() {
-            match judge_rule(rule, action, keys, server_now) {
-                Ok(outcome) => outcomes.push(outcome),
+            match judge_rule(rule, action, keys, server_now, all_effects) {
                 Err(error) if rules.len() > 1 => return Err(error.in_rule(index)),
-                Err(error) => return Err(error),
+                result => result?,
             }
         }
-        if action != Action::Check || outcomes.iter().any(|outcome| !outcome.decision.allowed) {
+        if action != Action::Check || all_effects.iter().any(|effects| !effects.decision.allowed) {
             return Ok(());
         }
-        outcomes.clear();
+        all_effects.clear();
         action = Action::Hit;
     }
 }
 
+/// Adds the rule's effects to `all`. They are large, so they are made where they lie.
 #[inline(always)]
-fn judge_rule(rule: &Rule, action: Action, keys: &[Stored], now: u64) -> Result<Outcome> {
-    let (key, limit, cost) = (keys[rule.key], rule.limit, rule.cost);
-    let mut outcome = match &rule.parameters {
+fn judge_rule<const RULES: usize>(
+    rule: &Rule,
+    action: Action,
+    keys: &[Stored],
+    now: u64,
+    all: &mut ArrayVec<Effects, RULES>,
+) -> Result<()> {
+    let (key, limit) = (keys[rule.key], rule.limit);
+    match &rule.parameters {
         Parameters::Slide(slide) => decide(
             slide.read(key, keys[rule.key + 1].value, limit)?,
-            cost,
+            rule,
             action,
+            all,
         ),
-        Parameters::Fixed(fixed) => decide(fixed.read(key, limit, now)?, cost, action),
+        Parameters::Fixed(fixed) => decide(fixed.read(key, limit, now)?, rule, action, all),
         Parameters::Bucket(_) if limit == 0 && action == Action::Force => {
             Err(Bucket::never_refills())
         }
-        Parameters::Bucket(bucket) => decide(bucket.read(key, limit, now)?, cost, action),
-        Parameters::Quota(quota) => decide(quota.read(key, limit)?, cost, action),
+        Parameters::Bucket(bucket) => decide(bucket.read(key, limit, now)?, rule, action, all),
+        Parameters::Quota(quota) => decide(quota.read(key, limit)?, rule, action, all),
     }?;
-    if let (Some(ban), Action::Peek | Action::Check) = (rule.ban, action) {
-        enforce(ban, &keys[ban.key], cost, action, &mut outcome);
+    if let (Some(ban), Action::Peek | Action::Check, Some(effects)) =
+        (rule.ban, action, all.last_mut())
+    {
+        enforce(ban, &keys[ban.key], rule.cost, action, effects);
     }
-    Ok(outcome)
+    Ok(())
 }
 
 #[inline(always)]
-fn decide(mut keyed: impl Keyed, cost: u64, action: Action) -> Result<Outcome> {
-    let room = keyed.meter().room();
+fn decide<const RULES: usize>(
+    mut keyed: impl Keyed,
+    rule: &Rule,
+    action: Action,
+    all: &mut ArrayVec<Effects, RULES>,
+) -> Result<()> {
+    let (cost, room) = (rule.cost, keyed.meter().room());
     let allowed = match action {
         Action::Force | Action::Refund { .. } => true,
         Action::Peek | Action::Check | Action::Hit => room.is_some_and(|room| cost <= room),
@@ -136,17 +130,23 @@ fn decide(mut keyed: impl Keyed, cost: u64, action: Action) -> Result<Outcome> {
             false => keyed.meter().wait_for(cost).later_by(keyed.behind()),
         },
         reset_after: keyed.meter().wait_until_idle().later_by(keyed.behind()),
+        limit: rule.limit,
+        shadow: false,
+        ban_ms: 0,
+        key_ban_ms: 0,
+        is_booked: false,
     };
-    Ok(Outcome {
+    all.push(Effects {
         decision,
         write,
         starts_ban: false,
-    })
+    });
+    Ok(())
 }
 
-/// Amends a rule's outcome for the ban that stands, or that its denial starts.
-fn enforce(ban: Ban, key: &Stored, cost: u64, action: Action, outcome: &mut Outcome) {
-    let decision = &mut outcome.decision;
+/// Amends a rule's effects for the ban that stands, or that its denial starts.
+fn enforce(ban: Ban, key: &Stored, cost: u64, action: Action, effects: &mut Effects) {
+    let decision = &mut effects.decision;
     match (key.value, key.ttl) {
         // The server keeps a key through the millisecond of its expiry.
         (Value::Absent, _) | (_, Some(0)) => {}
@@ -159,6 +159,6 @@ fn enforce(ban: Ban, key: &Stored, cost: u64, action: Action, outcome: &mut Outc
         decision.foretell(Wait::of(ban.duration));
     } else {
         decision.lock(Wait::of(ban.duration));
-        outcome.starts_ban = true;
+        effects.starts_ban = true;
     }
 }

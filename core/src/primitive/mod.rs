@@ -8,6 +8,7 @@ mod bucket;
 mod counter;
 mod fixed;
 mod judge;
+mod keyed;
 mod parse;
 mod quota;
 mod rule;
@@ -15,7 +16,7 @@ mod slide;
 
 use arrayvec::ArrayVec;
 
-use judge::Outcome;
+use judge::Effects;
 pub use parse::{AllRequest, MAX_KEYS};
 use parse::{Request, SingleRequest};
 pub use rule::Primitive;
@@ -36,23 +37,23 @@ pub fn single(
     if request.mode.is_none() {
         return count(&request, host);
     }
-    let mut outcomes = ArrayVec::new();
-    decide(&request, host, &mut outcomes)?;
+    let mut all_effects = ArrayVec::new();
+    decide(&request, host, &mut all_effects)?;
     host.reply_array(4);
-    outcomes[0].decision.reply(host);
+    all_effects[0].decision.reply(host);
     Ok(())
 }
 
 /// Takes a request that has been parsed, since the module must first check its keys.
 pub fn all(request: &AllRequest, host: &mut impl Host) -> Result<()> {
-    let mut outcomes = ArrayVec::new();
-    decide(request, host, &mut outcomes)?;
-    let decisions = || outcomes.iter().map(|outcome| &outcome.decision);
+    let mut all_effects = ArrayVec::new();
+    decide(request, host, &mut all_effects)?;
+    let decisions = || all_effects.iter().map(|effects| &effects.decision);
     let longest_wait = decisions().map(|decision| decision.retry_after).max();
     host.reply_array(3);
     host.reply_integer(decisions().all(|decision| decision.allowed).into());
     host.reply_integer(longest_wait.unwrap_or(Wait::NONE).reply());
-    host.reply_array(outcomes.len());
+    host.reply_array(all_effects.len());
     for decision in decisions() {
         host.reply_array(4);
         decision.reply(host);
@@ -77,37 +78,37 @@ fn count(request: &SingleRequest, host: &mut impl Host) -> Result<()> {
     Ok(())
 }
 
-/// Nothing is written until every rule has its outcome, so an error changes no key.
+/// Nothing is written until every rule has its effects, so an error changes no key.
 #[inline(always)]
 fn decide<const RULES: usize, const KEYS: usize>(
     request: &Request<RULES, KEYS>,
     host: &mut impl Host,
-    outcomes: &mut ArrayVec<Outcome, RULES>,
+    all_effects: &mut ArrayVec<Effects, RULES>,
 ) -> Result<()> {
     let mode = request.mode.unwrap_or(Mode::Hit);
     let now = host::open(host, &request.keys)?;
-    judge::judge(&request.rules, mode, &read(request, host), now, outcomes)?;
+    judge::judge(&request.rules, mode, &read(request, host), now, all_effects)?;
 
-    for (rule, outcome) in request.rules.iter().zip(outcomes.iter()) {
-        host.write(rule.key, &outcome.write);
-        if let (true, Some(ban)) = (outcome.starts_ban, rule.ban) {
+    for (rule, effects) in request.rules.iter().zip(all_effects.iter()) {
+        host.write(rule.key, &effects.write);
+        if let (true, Some(ban)) = (effects.starts_ban, rule.ban) {
             // Only the key's presence matters, not its value.
             let (bytes, ttl) = (Bytes::from_slice(b"1"), ban.duration);
             host.write(ban.key, &Write::Replace { bytes, ttl });
         }
-        if mode == Mode::Hit && !outcome.decision.allowed {
-            host.count_denial(rule.key);
+        if mode == Mode::Hit && !effects.decision.allowed {
+            host.count_key(rule.key, Event::Denied, 1);
         }
     }
     if mode != Mode::Hit {
         return Ok(());
     }
-    if outcomes.iter().all(|outcome| outcome.decision.allowed) {
-        host.count(Event::Allowed);
+    if all_effects.iter().all(|effects| effects.decision.allowed) {
+        host.count(Event::Allowed, 1);
     } else {
-        host.count(Event::Denied);
-        if outcomes.iter().any(|outcome| outcome.starts_ban) {
-            host.count(Event::Banned);
+        host.count(Event::Denied, 1);
+        if all_effects.iter().any(|effects| effects.starts_ban) {
+            host.count(Event::Banned, 1);
         }
     }
     Ok(())

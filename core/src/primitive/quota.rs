@@ -1,7 +1,7 @@
 //! `RL.QUOTA`: a counter whose period is its key's expiry.
 
 use super::counter::Counter;
-use super::judge::Keyed;
+use super::keyed::Keyed;
 use crate::Result;
 use crate::algorithm::Meter;
 use crate::algorithm::quota::Quota;

@@ -1,7 +1,7 @@
 //! `RL.SLIDE`: two counters, in keys that the caller names by its own clock.
 
 use super::counter::{self, Counter};
-use super::judge::Keyed;
+use super::keyed::Keyed;
 use crate::algorithm::Meter;
 use crate::algorithm::slide::Slide;
 use crate::host::{Stored, Value, Write};

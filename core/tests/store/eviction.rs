@@ -87,3 +87,46 @@ fn a_flood_of_denied_callers_leaves_room_to_count_new_ones() {
     flood(&mut store, 2000..2300, 2);
     assert_eq!(store.hit("1/hour", "")[0], 0);
 }
+
+#[test]
+fn a_flood_of_denied_callers_frees_nobody_who_is_banned() {
+    let mut store = small_store();
+    let mut bans = vec!["RL.ALL count QUOTA 9 LIMIT 0 BAN of-all 60".to_owned()];
+    for caller in 0..35 {
+        bans.push(format!("RL.BAN key:{caller} 60"));
+        bans.push(format!("RL.HIT rule:{caller} '0/s ban 1m'"));
+    }
+    bans.iter().for_each(|call| drop(store.call(call)));
+    assert!(store.memory.bytes() > BOUND / 2);
+    flood(&mut store, 0..1000, 2);
+    for call in &bans {
+        let key = call
+            .split(' ')
+            .nth(if call.contains("ALL") { 7 } else { 1 });
+        assert!(store.stored(key.unwrap()).is_some(), "{call}");
+    }
+}
+
+#[test]
+fn a_flood_of_bans_leaves_room_to_count() {
+    let mut store = small_store();
+    for caller in 0..1000 {
+        store.call(&format!("RL.BAN {caller} 60"));
+    }
+    store.hit("1/hour", "");
+    flood(&mut store, 0..5, 1);
+    assert_eq!(store.hit("1/hour", "")[0], 0);
+}
+
+#[test]
+fn bans_that_have_ended_take_no_room_from_one_that_has_not() {
+    let mut store = small_store();
+    store.call("RL.BAN long 3600");
+    for caller in 0..1000 {
+        store.now += 100;
+        for _ in 0..2 {
+            store.call(&format!("RL.HIT {caller} '1/hour ban 1s'"));
+        }
+    }
+    assert!(store.stored("long").is_some());
+}

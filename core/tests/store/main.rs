@@ -4,8 +4,12 @@ mod support;
 
 mod calendars;
 mod clocks;
+mod damage;
 mod eviction;
+mod meetings;
 mod model;
+mod options;
+mod packed;
 mod properties;
 mod receipts;
 mod sizes;

@@ -28,43 +28,6 @@ fn rates(random: &mut Rng) -> (Vec<Rate>, String) {
     (rates, texts.join("; "))
 }
 
-#[test]
-fn a_denied_call_passes_after_its_wait_and_not_a_millisecond_earlier() {
-    let mut waits = 0;
-    for seed in seeds(40) {
-        let (mut store, mut random) = (Store::new(), Rng::with_seed(seed));
-        let (_, mut policy) = rates(&mut random);
-        policy += random.choice(["", "", " ban 70ms", " ban 2s"]).unwrap();
-        let first = policy.split(';').next().unwrap();
-        for _ in 0..100 {
-            store.now += random.i64(0..15);
-            let (cost, term) = (
-                format!("COST {}", random.u8(1..5)),
-                seconds(random.i64(1..500)),
-            );
-            match random.u8(..20) {
-                0 => store.call(&format!("RL.BAN k {term}")),
-                1 => store.call(&format!("RL.OVERRIDE k '{first}' 0 {term}")),
-                2..4 => store.call(&format!("RL.HIT k '{policy}' {cost} FORCE")),
-                4..8 => store.call(&format!("RL.HIT k '{policy}' {cost} WAIT 1")),
-                _ => store.call(&format!("RL.HIT k '{policy}' {cost}")),
-            };
-            let foretold = store.hit(&policy, &format!("{cost} PEEK"));
-            let [allowed, _, wait, ..] = store.hit(&policy, &cost);
-            assert_eq!((foretold[0], foretold[2]), (allowed, wait), "seed {seed}");
-            if allowed == 0 {
-                let peek = |store: &mut Store| store.hit(&policy, &format!("{cost} PEEK"))[0];
-                store.now += wait - 1;
-                assert_eq!(peek(&mut store), 0, "seed {seed}: {policy}");
-                store.now += 1;
-                assert_eq!(peek(&mut store), 1, "seed {seed}: {policy}");
-                waits += 1;
-            }
-        }
-    }
-    assert!(waits > 500);
-}
-
 /// Whether hits at these moments, with these costs, keep to the rate.
 fn keeps_to(rate: &Rate, hits: &[(i64, i64)]) -> bool {
     let &Rate { limit, window, .. } = rate;

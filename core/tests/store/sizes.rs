@@ -223,3 +223,77 @@ fn rules_that_grow_shrink_and_end_side_by_side_answer_as_they_do_alone() {
     }
     assert!(with_holes > 50, "{with_holes}");
 }
+
+#[test]
+fn shadows_give_way_when_enforced_rules_need_the_room() {
+    let mut store = Store::new();
+    fill(&mut store, "9/hour shadow", 0..1024);
+    assert_eq!(store.usage("k").1.len(), 1024);
+    fill(&mut store, "9/hour", 0..1024);
+    let (_, rules) = store.usage("k");
+    assert!(rules.len() == 1024 && rules.iter().all(|(rule, _)| !rule.contains("shadow")));
+}
+
+#[test]
+fn a_table_of_slots_shrinks_around_those_that_are_still_held() {
+    for how in ["RELEASE", "lapse"] {
+        let (mut store, policy) = (Store::new(), "900 concurrent");
+        let mut receipts: Vec<_> = (0..600).map(|_| store.each(policy, "").0).collect();
+        let last = receipts.split_off(598);
+        for receipt in receipts.iter().filter(|_| how == "RELEASE") {
+            store.hit(policy, &format!("RELEASE {receipt}"));
+        }
+        for _ in 0..2 {
+            store.now += 40 * SECOND;
+            for receipt in &last {
+                assert_eq!(store.hit(policy, &format!("RENEW {receipt}"))[0], 1);
+            }
+        }
+        assert!(store.size() < 300, "{how}: {}", store.size());
+        assert_eq!(
+            store.hit(policy, &format!("RELEASE {}", receipts[0]))[1],
+            898
+        );
+        assert_eq!(store.hit(policy, &format!("RELEASE {}", last[1]))[1], 899);
+    }
+}
+
+#[test]
+fn a_table_of_slots_is_written_anew_only_to_make_it_smaller() {
+    let (mut store, policy) = (Store::new(), "900 concurrent");
+    let receipts: Vec<_> = (0..500).map(|_| store.each(policy, "").0).collect();
+    for receipt in &receipts[..480] {
+        let (before, _) = store.stored("k").unwrap();
+        store.hit(policy, &format!("RELEASE {receipt}"));
+        let (after, _) = store.stored("k").unwrap();
+        let changed = before.iter().zip(&after).filter(|(a, b)| a != b).count();
+        assert!(after.len() < before.len() || changed < 30, "{changed}");
+    }
+}
+
+#[test]
+fn a_late_settlement_a_ban_and_a_booking_leave_a_long_log_where_it_lies() {
+    for (cost, hits) in [(1000, 2000), (1, 9000)] {
+        let (mut store, policy) = (Store::new(), "a=9000000/day; b=9000000/day");
+        let (receipt, _) = store.each(policy, &format!("COST {cost}"));
+        for _ in 0..hits {
+            store.now += 1;
+            store.hit(policy, &format!("COST {cost}"));
+        }
+        for call in [
+            format!("RL.HIT k '{policy}' COST 0 SETTLE {receipt}"),
+            "RL.HIT k 'a=1/day ban 1s to 1m'".into(),
+            format!("RL.HIT k b={}/day WAIT 90000", cost * hits),
+        ] {
+            store.now += 1;
+            let (before, _) = store.stored("k").unwrap();
+            store.call(&call);
+            let (after, _) = store.stored("k").unwrap();
+            let changed = before.iter().zip(&after).filter(|(a, b)| a != b).count();
+            assert!(
+                after.len() == before.len() && (1..1000).contains(&changed),
+                "{call}: {changed}"
+            );
+        }
+    }
+}

@@ -81,7 +81,8 @@ impl Store {
     /// A key's value, and the last millisecond in which it exists.
     pub fn stored(&self, key: &str) -> Option<(Vec<u8>, i64)> {
         let (value, expiry) = self.memory.get(key.as_bytes())?;
-        (expiry as i64 >= self.now).then(|| (value.to_vec(), expiry as i64))
+        let expiry = expiry.try_into().unwrap_or(i64::MAX);
+        (expiry >= self.now).then(|| (value.to_vec(), expiry))
     }
 
     /// The length of the value of `k`.

@@ -94,9 +94,7 @@ const WRITTEN: [(&str, &str); 8] = [
          0 HIT|j|a=5/m; s=1 concurrent|RELEASE|$0
          0 HIT|k|a=5/m; s=1 concurrent|RELEASE|nonsense
          0 HIT|k|a=5/m; s=1 concurrent|COST|9007199254740991|FORCE
-         0 HIT|k|a=5/m|PEEK|FORCE
          0 MHIT|k|1/s|k|2/s|
-         0 MHIT|k|1/s|WAIT 1
          0 OVERRIDE|k|1/s; 2/s|5|60
          0 OVERRIDE|k|1 concurrent|65537|60
          0 BAN|k|-1

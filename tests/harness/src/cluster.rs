@@ -1,5 +1,6 @@
 //! A cluster of three primaries, each set up as in production.
 
+use super::production::CLUSTER;
 use super::{Client, Server};
 
 pub struct Cluster {
@@ -8,7 +9,12 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let nodes = [(); 3].map(|()| Server::node());
+        Self::with("")
+    }
+
+    /// With more lines of configuration for each node.
+    pub fn with(config: &str) -> Self {
+        let nodes = [(); 3].map(|()| Server::threaded(&format!("{CLUSTER}\n{config}")));
         let slots: Vec<u16> = (0..16384).collect();
         for (index, (node, slots)) in nodes.iter().zip(slots.chunks(5462)).enumerate() {
             let mut client = node.client();

@@ -64,7 +64,10 @@ impl Server {
     }
 
     pub fn meet(&self, other: &Self) {
-        (self.client()).run(&format!("CLUSTER MEET 127.0.0.1 {}", other.port));
+        (self.client()).run(&format!(
+            "CLUSTER MEET 127.0.0.1 {}",
+            other.port_for_peers()
+        ));
         for (node, peer) in [(self, other), (other, self)] {
             let (mut client, id) = (node.client(), peer.node_id());
             eventually("the nodes know each other", || {

@@ -37,10 +37,14 @@ pub struct Process(pub Child);
 impl Process {
     /// Sends a signal by its name, such as `TERM`.
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.0.id());
-        let status = Command::new("sh").args(["-c", &kill]).status();
-        assert!(status.unwrap().success());
+        signal(&self.0, name);
     }
+}
+
+pub(super) fn signal(process: &Child, name: &str) {
+    let kill = format!("kill -{name} {}", process.id());
+    let status = Command::new("sh").args(["-c", &kill]).status();
+    assert!(status.unwrap().success());
 }
 
 impl Drop for Process {

@@ -1,16 +1,18 @@
 //! A server of the test's own, on a free loopback port, stopped by its process id.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use tempfile::TempDir;
 
-use super::{Client, in_repository, production};
+use super::programs::signal;
+use super::{Client, in_repository, production, tls};
 
 pub fn module_path() -> String {
     let built = in_repository("librl.so").display().to_string();
@@ -31,6 +33,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub struct Server {
     pub port: u16,
+    /// Open if the configuration has an [`Authority`](super::Authority)'s lines.
+    pub tls_port: u16,
     process: Child,
     directory: TempDir,
     config: String,
@@ -77,6 +81,65 @@ impl Server {
         self.kill();
         let directory = std::mem::replace(&mut self.directory, TempDir::new().unwrap());
         Self::launch(directory, config).unwrap()
+    }
+
+    /// Kills this server if it runs, and starts one with the module on its files and its ports.
+    pub fn revive(&mut self, config: &str) {
+        self.revive_without_module(&with_module(config));
+    }
+
+    /// Starts it again with the configuration that it had.
+    pub fn revive_as_it_was(&mut self) {
+        self.revive_without_module(&self.config.clone());
+    }
+
+    pub fn revive_without_module(&mut self, config: &str) {
+        self.kill();
+        let directory = self.directory.path();
+        self.process = spawn(directory, [self.port, self.tls_port], config);
+        self.config = config.into();
+        assert!(answers(&mut self.process, directory), "{}", self.log());
+    }
+
+    /// Stops the process where it is. Its connections stay open, and nothing answers them.
+    pub fn freeze(&self) {
+        signal(&self.process, "STOP");
+    }
+
+    pub fn thaw(&self) {
+        signal(&self.process, "CONT");
+    }
+
+    /// The port by which replicas, Sentinels and other nodes reach it.
+    pub fn port_for_peers(&self) -> u16 {
+        match self.config.contains(tls::PORT) {
+            true => self.tls_port,
+            false => self.port,
+        }
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// Runs one command on a connection of its own.
+    #[track_caller]
+    pub fn query<T: redis::FromRedisValue>(&self, line: &str) -> T {
+        self.client().call(line)
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) {
+        self.client().run(line);
+    }
+
+    /// How often the server has run a command, such as `rl.hit`.
+    pub fn calls(&self, command: &str) -> u64 {
+        let stats = self.query::<String>("INFO commandstats").to_lowercase();
+        let calls = stats.split_once(&format!("cmdstat_{command}:calls="));
+        calls.map_or(0, |(_, rest)| {
+            rest.split(',').next().unwrap().parse().unwrap()
+        })
     }
 
     /// A replica without the module, which already follows the stream of writes.
@@ -179,11 +242,12 @@ impl Server {
     fn launch(directory: TempDir, config: &str) -> Result<Self, String> {
         // Another process may take the port between our probe and the server's bind.
         for _ in 0..20 {
-            let port = free_port();
-            let mut process = spawn(directory.path(), port, config);
+            let (port, tls_port) = (free_port(), free_port());
+            let mut process = spawn(directory.path(), [port, tls_port], config);
             if answers(&mut process, directory.path()) {
                 return Ok(Self {
                     port,
+                    tls_port,
                     process,
                     directory,
                     config: config.into(),
@@ -214,29 +278,38 @@ fn with_module(config: &str) -> String {
 }
 
 /// Below the ports that the system hands out, and low enough for a cluster's bus, 10,000 higher.
+/// It differs from the last 2,000, so that no other test of this run takes a stopped server's port.
 fn free_port() -> u16 {
+    static TAKEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
+    let mut taken = TAKEN.lock().unwrap();
     let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(11_000..21_000))
-        .find(|&port| is_free(port) && is_free(port + 10_000))
-        .unwrap()
+    let port = std::iter::repeat_with(|| fastrand::u16(11_000..21_000))
+        .find(|&port| !taken.contains(&port) && is_free(port) && is_free(port + 10_000))
+        .unwrap();
+    taken.push_front(port);
+    taken.truncate(2_000);
+    port
 }
 
 fn program() -> String {
     env::var("RL_SERVER").unwrap_or_else(|_| "redis-server".into())
 }
 
-fn spawn(directory: &Path, port: u16, config: &str) -> Child {
+fn spawn(directory: &Path, [port, tls_port]: [u16; 2], config: &str) -> Child {
     // Before 7.0 these commands are always on, and the settings unknown.
     let enable = match Server::program_version().contains(" v=6.") {
         true => "",
         false => "enable-module-command local\nenable-debug-command local",
     };
     let base = format!("bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0");
+    let config = config.replace(tls::PORT, &tls_port.to_string());
+    let is_sentinel = config.contains("sentinel monitor");
     let file = directory.join("redis.conf");
     fs::write(&file, format!("{base}\n{enable}\n{config}\n")).unwrap();
     let log = File::create(directory.join("log")).unwrap();
     Command::new(program())
         .arg(file)
+        .args(is_sentinel.then_some("--sentinel"))
         .current_dir(directory)
         .stdin(Stdio::null())
         .stderr(log.try_clone().unwrap())
@@ -248,7 +321,8 @@ fn spawn(directory: &Path, port: u16, config: &str) -> Child {
 fn answers(process: &mut Child, directory: &Path) -> bool {
     let mut ready = false;
     eventually("the server is ready or has stopped", || {
-        ready = read_log(directory).contains("Ready to accept connections");
+        let log = read_log(directory);
+        ready = log.contains("Ready to accept connections") || log.contains("+monitor");
         ready || process.try_wait().unwrap().is_some()
     });
     ready

@@ -16,7 +16,12 @@ impl Original {
     pub fn of(server: &Server) -> Self {
         let entries = server.client().snapshot();
         assert!(!entries.is_empty());
-        assert!(entries.values().all(|entry| entry.expires_at.is_some()));
+        // Only a policy value of format 2 may hold an override that never ends.
+        assert!(
+            entries
+                .values()
+                .all(|it| it.expires_at.is_some() || it.value.starts_with(b"RLP\x02"))
+        );
         let slack = if server.version() >= [7, 0, 5] {
             0
         } else {
@@ -39,7 +44,7 @@ impl Original {
         for ((key, original), copy) in self.entries.iter().zip(copy.values()) {
             let key = key.escape_ascii();
             assert_eq!(original.value, copy.value, "the value of {key}");
-            let apart = original.expires_at.unwrap() - copy.expires_at.expect("an expiry");
+            let apart = original.expires_at.unwrap_or(0) - copy.expires_at.unwrap_or(0);
             assert!(apart.abs() <= self.slack, "{key} expires {apart} ms apart");
         }
     }

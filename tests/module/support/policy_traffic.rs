@@ -92,7 +92,7 @@ fn policy(random: &mut Rng, windows: [i64; 2]) -> String {
 
 fn rule(random: &mut Rng, [short, long]: [i64; 2]) -> String {
     match random.u8(..8) {
-        0 => format!("300/{short}ms ban {}ms", short / 20 + 1),
+        0 => format!("300/{short}ms ban {}ms to {short}ms", short / 20 + 1),
         1 => format!("log=1000000/{long}ms"),
         2 => format!("2000/{short}ms slide"),
         3 => format!("2000/{short}ms burst 400"),

@@ -8,6 +8,7 @@ pub const TAG: Tag = Tag {
     letters: *b"RLF",
     newest: 2,
     command: "RL.FIXED",
+    remedy: "DEL resets it",
 };
 const SLOT_SIZE: usize = 4;
 const TIME_BITS: usize = 5;
@@ -118,7 +119,8 @@ impl Layout {
 
     #[inline]
     pub fn offset(self, index: usize) -> usize {
-        HEADER + index * usize::from(self.slot_size)
+        // Both factors are small, and saying so spares each read of a slot a check.
+        HEADER + index as u32 as usize * usize::from(self.slot_size)
     }
 
     /// The offset of the deduction of block number `block`.

@@ -13,19 +13,11 @@ mod rewrite;
 use std::ops::Range;
 
 use layout::{BLOCK, DEDUCTION, Format, GROUP, Layout, TAG};
-pub use rewrite::Rewrite;
+pub use rewrite::{Refunds, Rewrite};
 
 use crate::Result;
 use crate::encoding::read_field;
 use crate::host::{Bytes, Patch};
-
-pub enum Change {
-    /// The usual change: one run of slots.
-    Patch(Patch),
-    /// In the order of their offsets.
-    Patches(Vec<Patch>),
-    Rewrite(Rewrite),
-}
 
 #[derive(Clone, Copy)]
 pub struct List<'a> {
@@ -75,19 +67,27 @@ impl<'a> List<'a> {
         self.layout.slots as usize
     }
 
-    /// The `N` bytes that end with a slot. The header keeps this in bounds for the first slots,
-    /// and one load of a fixed size is far quicker than a copy of the slot's own.
-    #[inline]
-    fn ending_with<const N: usize>(&self, index: usize) -> [u8; N] {
-        let end = self.layout.offset(index + 1);
-        let mut bytes = [0; N];
-        bytes.copy_from_slice(&self.value[end - N..end]);
-        bytes
+    /// The 8 bytes before `end`. The header keeps this in bounds for the first slots, and one load of
+    /// a fixed size is far quicker than a copy of a slot's own.
+    #[inline(always)]
+    fn word_before(&self, end: usize) -> u64 {
+        u64::from_le_bytes(
+            *self.value[..end]
+                .last_chunk()
+                .expect("a header comes first"),
+        )
     }
 
-    #[inline]
+    /// The low 64 bits of a slot, or all of a smaller one.
+    #[inline(always)]
+    fn low_bits(&self, index: usize) -> u64 {
+        let size = usize::from(self.layout.slot_size).min(8);
+        self.word_before(self.layout.offset(index) + size) >> (64 - 8 * size)
+    }
+
+    #[inline(always)]
     fn time_field(&self, index: usize) -> u64 {
-        u64::from_le_bytes(self.ending_with(index)) >> (64 - self.layout.time_bits)
+        self.word_before(self.layout.offset(index + 1)) >> (64 - self.layout.time_bits)
     }
 
     #[inline]
@@ -107,9 +107,7 @@ impl<'a> List<'a> {
         let Some(index) = count.checked_sub(1) else {
             return 0;
         };
-        let bytes = u128::from_le_bytes(self.ending_with(index));
-        let slot = (bytes >> (128 - 8 * self.layout.slot_size)) as u64;
-        let sum = slot & ((1 << self.layout.sum_bits) - 1);
+        let sum = self.low_bits(index) & ((1 << self.layout.sum_bits) - 1);
         match self.layout.format {
             Format::Plain => sum + count as u64,
             Format::Deducting => sum.saturating_sub(self.deductions(index)),
@@ -136,7 +134,7 @@ impl<'a> List<'a> {
     }
 
     /// The number of entries that are at least `age` old at `now`.
-    #[inline]
+    #[inline(always)]
     pub fn count_older(&self, now: u64, age: u64) -> usize {
         let is_newer = |index| self.time(index) + age > now;
         // Few entries are ever stale, so look near the front first.
@@ -172,7 +170,7 @@ impl<'a> List<'a> {
 fn first_where(range: Range<usize>, test: impl Fn(usize) -> bool) -> usize {
     let Range { mut start, mut end } = range;
     while start < end {
-        let middle = start + (end - start) / 2;
+        let middle = (start + end) / 2;
         if test(middle) {
             end = middle;
         } else {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::layout::{BLOCK, Format, GROUP};
-use super::{Change, List, Rewrite};
+use super::{List, Rewrite};
+use crate::algorithm::Change;
 use crate::host::{Bytes, Patch};
 
 /// A refund that would write more slots than this rewrites the list in format 2 instead.
-const MOST_SLOTS: usize = 256;
+pub const MOST_SLOTS: usize = 256;
 
 /// `cost` taken from the entries before `end`, last first.
 #[derive(Clone, Copy)]

@@ -2,9 +2,20 @@
 
 use std::ops::Range;
 
+use super::List;
 use super::layout::{Format, Layout};
-use super::refund::Cut;
-use super::{Change, List};
+use super::refund::{Cut, MOST_SLOTS};
+use crate::algorithm::Change;
+
+/// Above this many entries, a list that expects refunds is in format 2 even if that takes more room.
+const LONG: usize = 8192;
+
+/// Whether a list's hits may well be given back long after they were charged.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refunds {
+    Rare,
+    Expected,
+}
 
 /// The plan of a new list. Its size is known before any work is spent on its bytes.
 pub struct Rewrite {
@@ -16,23 +27,36 @@ pub struct Rewrite {
 }
 
 impl List<'_> {
-    /// A list in format 1 with the entries of `keep`, then one at `time` that brings their costs
+    /// A list with the entries of `keep`, then one at `time` that brings their costs
     /// to `total`. All of them lie within one `window`.
     #[inline(never)]
-    pub fn rewrite(&self, keep: Range<usize>, time: u64, total: u64, window: u64) -> Change {
+    pub fn rewrite(
+        &self,
+        keep: Range<usize>,
+        time: u64,
+        total: u64,
+        window: u64,
+        refunds: Refunds,
+    ) -> Change {
         let entries = keep.len() + 1;
         let base = if keep.is_empty() {
             time
         } else {
             self.time(keep.start)
         };
-        let excess = match self.layout.format {
-            Format::Plain => total.saturating_sub(entries as u64),
+        // A late refund from a long list of format 1 would have to rewrite it. Format 2 takes hardly
+        // more room if the entries are costly.
+        let is_costly = entries > MOST_SLOTS && total >= 2 * entries as u64;
+        let (format, sum) = match self.layout.format {
+            _ if refunds == Refunds::Expected && (is_costly || entries > LONG) => {
+                (Format::Deducting, total)
+            }
+            Format::Plain => (Format::Plain, total.saturating_sub(entries as u64)),
             // Some entries may have no cost, and will go.
-            Format::Deducting => total,
+            Format::Deducting => (Format::Plain, total),
         };
         Change::Rewrite(Rewrite {
-            layout: Layout::fitting(Format::Plain, entries, window, base, excess),
+            layout: Layout::fitting(format, entries, window, base, sum),
             keep,
             cut: Cut::NONE,
             added: Some((time, total)),

@@ -31,12 +31,55 @@ pub struct Count {
 
 /// Tokens are kept times the window, so that the level falls by the limit each millisecond.
 #[derive(Clone, Debug, Default)]
-struct Bucket {
+pub struct Bucket {
     level: i64,
+    rate: i64,
+    /// The part of the level that a higher rate allowed, and that rate.
+    older: (i64, i64),
     at: i64,
     /// Running totals.
+    charged: i64,
     regained: i64,
     given_back: i64,
+}
+
+impl Bucket {
+    /// Lets the time pass until `to`, at no less than `rate`.
+    fn drain(&mut self, to: i64, rate: i64) {
+        self.rate = self.rate.max(rate);
+        let (older, fast) = (self.older.0, self.older.1.max(self.rate).max(1));
+        let fast_ms = (to - self.at).clamp(0, (older + fast - 1) / fast);
+        let slow_ms = (to - self.at - fast_ms).max(0);
+        let of_older = (fast_ms * fast).min(older);
+        let regained = (of_older + slow_ms * self.rate).min(self.level);
+        self.older.0 -= of_older;
+        self.level -= regained;
+        self.regained += regained;
+        self.at = to;
+    }
+
+    fn set_rate(&mut self, rate: i64) {
+        let fast = self.older.1.max(self.rate);
+        if rate < self.rate && self.older.0 == 0 {
+            self.older = (self.level, self.rate);
+        } else if rate < self.rate && self.older.0 == self.level {
+            self.older.1 = fast;
+        } else if rate < self.rate {
+            let is_empty = |ms| {
+                let mut later = self.clone();
+                later.drain(self.at + ms, 0);
+                later.level == 0
+            };
+            let ms = least(is_empty).unwrap();
+            self.older = (
+                self.level,
+                ((self.level + ms - 1) / ms).clamp(self.rate, fast),
+            );
+        } else if rate > self.rate && rate >= fast {
+            self.older = (0, 0);
+        }
+        self.rate = rate;
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -108,24 +151,32 @@ impl Count {
         self.override_at(now).unwrap_or(rule.asked_limit() as i64)
     }
 
-    /// The limit that a caller who asks at `now` is told to expect at `later`.
-    fn expected_limit(&self, rule: &Rule, now: i64, later: i64) -> i64 {
-        match self.override_at(now) {
-            Some(0) => self.limit(rule, later),
-            _ => self.limit(rule, now),
-        }
+    /// The limit in force when a call at `now` is judged.
+    fn limit_of_turn(&self, rule: &Rule, now: i64) -> i64 {
+        self.limit(rule, self.time(now))
     }
 
-    /// What a bucket regains from its last change until `later`, as reckoned at `now`.
-    fn regained(&self, rule: &Rule, now: i64, later: i64) -> i64 {
-        let (from, to) = (self.bucket.at, self.time(later).max(self.bucket.at));
-        let (limit, end) = match self.overridden {
-            Some((limit, end)) if limit > 0 && self.present(now) < end => (limit, to),
-            Some((limit, end)) => (limit, end.clamp(from, to)),
-            None => (0, from),
-        };
-        let asked = rule.asked_limit() as i64;
-        ((end - from).saturating_mul(limit)).saturating_add((to - end).saturating_mul(asked))
+    /// The bucket when a call at `now` is judged.
+    pub fn bucket_at(&self, rule: &Rule, now: i64) -> Bucket {
+        let (mut bucket, to) = (self.bucket.clone(), self.time(now));
+        if let Some((limit, end)) = self.overridden.filter(|&(_, end)| bucket.at < end) {
+            bucket.drain(end.min(to), limit);
+            if to < end {
+                return bucket;
+            }
+        }
+        bucket.drain(
+            to,
+            self.last_limit.unwrap_or(0).max(rule.asked_limit() as i64),
+        );
+        bucket
+    }
+
+    /// Takes `bucket` as this call leaves it.
+    pub fn keep(&mut self, rule: &Rule, now: i64, mut bucket: Bucket) {
+        bucket.set_rate(self.limit_of_turn(rule, now));
+        self.bucket = bucket;
+        self.last_limit = Some(rule.asked_limit() as i64);
     }
 
     fn period_end(&self, rule: &Rule) -> i64 {
@@ -138,8 +189,8 @@ impl Count {
         }
     }
 
-    /// The use at `later`, times [`unit`], as reckoned at `now`.
-    fn scaled_use(&self, rule: &Rule, now: i64, later: i64) -> i64 {
+    /// The use at `later`, times [`unit`].
+    fn scaled_use(&self, rule: &Rule, later: i64) -> i64 {
         let (time, window) = (self.time(later), rule.window_ms as i64);
         match rule.algorithm {
             Algorithm::Log => (self.log.values())
@@ -150,9 +201,7 @@ impl Count {
                 let count = |index| self.windows.get(&index).copied().unwrap_or(0);
                 count(time / window - 1) * (window - time % window) + count(time / window) * window
             }
-            Algorithm::Bucket { .. } => {
-                (self.bucket.level - self.regained(rule, now, later)).max(0)
-            }
+            Algorithm::Bucket { .. } => self.bucket_at(rule, later).level,
             Algorithm::Quota { .. } if time < self.period_end(rule) => self.period.used,
             Algorithm::Quota { .. } => 0,
             Algorithm::Concurrent { .. } => {
@@ -163,58 +212,78 @@ impl Count {
 
     /// Rounded up.
     pub fn used(&self, rule: &Rule, now: i64) -> i64 {
-        (self.scaled_use(rule, now, now) + unit(rule) - 1) / unit(rule)
+        (self.scaled_use(rule, now) + unit(rule) - 1) / unit(rule)
     }
 
     /// The highest cost that fits at `later`, times [`unit`]. It is negative in debt.
-    fn room(&self, rule: &Rule, now: i64, later: i64) -> i64 {
-        let capacity = match (&rule.algorithm, self.expected_limit(rule, now, later)) {
+    fn room(&self, rule: &Rule, later: i64) -> i64 {
+        let capacity = match (&rule.algorithm, self.limit_of_turn(rule, later)) {
             (&Algorithm::Bucket { burst: Some(burst) }, 1..) => burst as i64,
             (_, limit) => limit,
         };
-        capacity * unit(rule) - self.scaled_use(rule, now, later)
+        capacity * unit(rule) - self.scaled_use(rule, later)
     }
 
     pub fn remaining(&self, rule: &Rule, now: i64) -> i64 {
         match self.is_booked(now) {
             true => 0,
-            false => (self.room(rule, now, now) / unit(rule)).max(0),
+            false => (self.room(rule, now) / unit(rule)).max(0),
         }
     }
 
     /// The time until `cost` fits, behind those who wait. `None` is never.
     pub fn wait(&self, rule: &Rule, cost: i64, now: i64) -> Option<i64> {
-        let wait = least(|wait| {
-            // Even at no cost, a call that an override of 0 holds up waits for its end and its turn.
-            let is_held_up = wait > 0 && self.override_at(now) == Some(0);
-            let is_shut = is_held_up && self.override_at(now + wait).is_some();
-            let is_in_turn = cost == 0 && !is_held_up || !self.is_booked(now + wait);
-            is_in_turn && !is_shut && self.room(rule, now, now + wait) >= cost * unit(rule)
-        });
-        if rule.is_rate() || matches!(wait, None | Some(0)) {
+        let wait = self.wait_from(rule, cost, now, 0);
+        if rule.is_rate() || wait == Some(0) {
             return wait;
         }
         // The hint counts from when there are slots to be had at all.
-        let from = match self.overridden {
-            Some((0, end)) => self.present(now).max(end),
-            _ => self.present(now),
+        let hint = |from: i64| {
+            let first_end = self.slots.values().filter(|&&end| from < end).min();
+            let is_open = self.limit(rule, from) > 0;
+            is_open.then(|| *first_end.unwrap_or(&from).min(&(from + SECOND)))
         };
-        let first_end = self.slots.values().filter(|&&end| from < end).min();
-        let hint = first_end.map_or(from, |&end| end.min(from + SECOND));
-        wait.min(Some(hint - now))
+        let first = hint(self.present(now));
+        let end = match self.overridden.filter(|_| self.override_at(now).is_some()) {
+            Some((_, end)) if first.is_none_or(|first| first >= end) => end,
+            _ => return Some(first? - now),
+        };
+        Some(
+            if self.room(rule, end) > 0 {
+                end
+            } else {
+                hint(end)?
+            } - now,
+        )
+    }
+
+    /// The same, but for a hit that comes no sooner than `earliest`, and with no hints.
+    pub fn wait_from(&self, rule: &Rule, cost: i64, now: i64, earliest: i64) -> Option<i64> {
+        let fits =
+            |at| (cost == 0 || !self.is_booked(at)) && self.room(rule, at) >= cost * unit(rule);
+        // A hit may fit until an override ends, and then not for a while.
+        let (from, end) = (now + earliest, self.overridden.map_or(0, |(_, end)| end));
+        let before_end =
+            (self.time(from) < end).then(|| least(|wait| from + wait >= end || fits(from + wait)));
+        let from = from + before_end.flatten().unwrap_or(0);
+        Some(from + least(|wait| fits(from + wait))? - now)
     }
 
     /// The time until nothing is in use or booked.
     pub fn reset_after(&self, rule: &Rule, now: i64) -> Option<i64> {
-        least(|wait| self.scaled_use(rule, now, now + wait) == 0 && !self.is_booked(now + wait))
+        least(|wait| self.scaled_use(rule, now + wait) == 0 && !self.is_booked(now + wait))
     }
 
-    /// Brings a bucket's level up to `moment`.
-    pub fn drain(&mut self, rule: &Rule, now: i64, moment: i64) {
-        let regained = self.regained(rule, now, moment).min(self.bucket.level);
-        self.bucket.level -= regained;
-        self.bucket.regained += regained;
-        self.bucket.at = self.time(moment);
+    /// Notes a ban or an override. A rule without use forgets the limit of its last charge.
+    pub fn mark(&mut self, rule: &Rule, now: i64) {
+        if self.used(rule, now) == 0 {
+            self.bucket = Bucket {
+                rate: 0,
+                ..self.bucket_at(rule, now)
+            };
+            self.last_limit = None;
+        }
+        self.last_write = self.present(now);
     }
 
     /// Charges hit number `hit`, which is made at `now`, for `moment`.
@@ -227,8 +296,9 @@ impl Count {
             }
             Algorithm::Slide => *self.windows.entry(at / window).or_default() += cost,
             Algorithm::Bucket { .. } => {
-                self.drain(rule, now, moment);
+                self.keep(rule, moment, self.bucket_at(rule, moment));
                 self.bucket.level += cost * window;
+                self.bucket.charged += cost * window;
             }
             Algorithm::Quota { .. } => {
                 self.period.end = self.period_end(rule);
@@ -273,13 +343,15 @@ impl Count {
             }
             Algorithm::Slide => *after.windows.get_mut(&(charge.at / window)).unwrap() -= amount,
             Algorithm::Bucket { .. } => {
-                after.drain(rule, now, now);
-                let (then, bucket) = (charge.bucket, &mut after.bucket);
+                let (then, mut bucket) = (charge.bucket, after.bucket_at(rule, now));
                 let held = then.level - (bucket.given_back - then.given_back);
                 let most = (charged * window).max(held) - (bucket.regained - then.regained);
                 let back = (amount * window).min(most).clamp(0, bucket.level);
+                let newer = bucket.level - bucket.older.0 - (bucket.charged - then.charged);
+                bucket.older.0 = (bucket.older.0 - (back - newer.clamp(0, back))).max(0);
                 bucket.level -= back;
                 bucket.given_back += back;
+                after.keep(rule, now, bucket);
             }
             Algorithm::Quota { .. } if charge.period == self.period.number => {
                 after.period.used -= amount;
@@ -287,7 +359,7 @@ impl Count {
             _ => {}
         }
         after.last_write = self.present(now);
-        (after.scaled_use(rule, now, now) < self.scaled_use(rule, now, now)).then_some(after)
+        (after.scaled_use(rule, now) < self.scaled_use(rule, now)).then_some(after)
     }
 }
 

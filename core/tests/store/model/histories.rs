@@ -115,22 +115,24 @@ impl History {
         }
     }
 
-    /// The store may drop what has ended at any time. A lower limit, or a clock that steps back,
-    /// would show whether it has, so such histories leave no doubt.
+    /// The store may drop what has ended at any time. A clock that steps back would show whether it
+    /// has, so such histories leave no doubt.
     fn drop_what_has_ended(&mut self) -> Result<(), String> {
-        if !self.mix.steps_back && !self.mix.changing_limits {
+        if !self.mix.steps_back {
             return Ok(());
         }
         let now = seconds(self.now);
         for (key, rule) in self.model.forget_ended(self.now) {
             // An override that has lapsed can only be removed by way of another.
             for term in [1, 0] {
+                (self.model).set_override(&(key, rule.clone()), 1, 1000 * term, self.now);
                 (self.store).call(&format!("RL.OVERRIDE {key} '{rule}' 1 {term} NOW {now}"));
             }
             self.send(format!("RL.RESET {key} '{rule}'"))?;
         }
+        self.model.forget_ended(self.now);
         for key in KEYS {
-            if self.mix.steps_back && self.model.key_ban(key, self.now) == 0 {
+            if self.model.key_ban(key, self.now) == 0 {
                 self.model.set_ban(key, 0, self.now);
                 self.store.call(&format!("RL.BAN {key} 0 NOW {now}"));
             }
@@ -307,6 +309,15 @@ fn queues() {
 fn overrides_and_changing_limits() {
     check(Mix {
         changing_limits: true,
+        ..PLAIN
+    });
+}
+
+#[test]
+fn overrides_and_changing_limits_in_queues() {
+    check(Mix {
+        changing_limits: true,
+        queues: true,
         ..PLAIN
     });
 }

@@ -151,6 +151,8 @@ impl Keys {
             let wait = wait.filter(|&wait| wait <= patience && self.ban(line, now) == 0);
             sleep = longer(sleep, wait);
         }
+        let sleep =
+            (self.when_all_fit(lines, costs, sleep, now)).filter(|&sleep| sleep <= patience);
 
         if let (Some(sleep), Mode::Hit | Mode::Wait(_)) = (sleep, mode) {
             let (mut charged, mut rows) = (Vec::new(), Vec::new());
@@ -175,24 +177,52 @@ impl Keys {
 
         let row = |(line, wait): (&Line, Option<i64>)| {
             let mut ban = self.ban(line, now);
-            let may_ban =
-                ban == 0 && costs.of(&line.1) > 0 && !self.count(line, now).is_booked(now);
+            let count = self.count(line, now);
+            let is_at_fault = !count.is_booked(now) && count.override_at(now) != Some(0);
+            let may_ban = ban == 0 && costs.of(&line.1) > 0 && is_at_fault;
             let new_ban = line.1.ban_ms.filter(|_| may_ban && wait != Some(0));
             let behind = self.count(line, now).present(now) - now;
             let new_ban = new_ban.map_or(0, |ms| behind + ms as i64);
             let wait = longer(wait, Some(ban.max(new_ban)));
             if new_ban > 0 && !matches!(mode, Mode::Peek) {
                 ban = new_ban;
-                let is_idle = self.count(line, now).used(&line.1, now) == 0;
                 self.change(line, now, |count| {
                     count.banned_until = now + ban;
-                    count.last_limit.take_if(|_| is_idle);
-                    count.last_write = count.present(now);
+                    count.mark(&line.1, now);
                 });
             }
             self.row(line, wait == Some(0), wait, ban, now)
         };
-        (None, lines.iter().zip(waits).map(row).collect())
+        let mut rows: Vec<Fields> = lines.iter().zip(waits).map(row).collect();
+        let denials =
+            (lines.iter().zip(&mut rows)).filter(|(line, row)| !line.1.shadow && row[0] == 0);
+        if let Some((_, row)) = denials.max_by_key(|(_, row)| row[2] as u64) {
+            let wait = (row[2] >= 0).then_some(row[2]);
+            row[2] = self.when_all_fit(lines, costs, wait, now).unwrap_or(-1);
+        }
+        (None, rows)
+    }
+
+    /// The least wait, from `wait` on, after which the enforced rates all have room.
+    fn when_all_fit(
+        &self,
+        lines: &[Line],
+        costs: &Costs,
+        wait: Option<i64>,
+        now: i64,
+    ) -> Option<i64> {
+        let mut longest = wait?;
+        for line in lines
+            .iter()
+            .filter(|line| line.1.is_rate() && !line.1.shadow)
+        {
+            longest =
+                (self.count(line, now)).wait_from(&line.1, costs.of(&line.1), now, longest)?;
+        }
+        match Some(longest) == wait {
+            true => wait,
+            false => self.when_all_fit(lines, costs, Some(longest), now),
+        }
     }
 
     fn charge(&mut self, line: &Line, cost: i64, now: i64, moment: i64) -> i64 {
@@ -279,16 +309,30 @@ impl Keys {
     }
 
     pub fn set_override(&mut self, line: &Line, limit: i64, ms: i64, now: i64) {
-        if ms == 0 && self.count(line, now).override_at(now).is_none() {
-            return;
-        }
-        self.change(line, now, |count| {
-            if let Algorithm::Bucket { .. } = line.1.algorithm {
-                count.drain(&as_last_charged(&line.1, count), now, now);
+        let mut twin = line.clone();
+        twin.1.shadow = !line.1.shadow;
+        let in_force = |line: &Line| {
+            let count = self.count(line, now);
+            count.override_at(now).and(count.overridden)
+        };
+        let count = self.count(&twin, now);
+        let is_trial = line.1.shadow && count.used(&as_last_charged(&twin.1, &count), now) == 0;
+        let follows = in_force(&twin).map_or(is_trial, |its| Some(its) == in_force(line));
+        let new = (ms > 0).then(|| (limit, self.count(line, now).present(now) + ms));
+        for line in [line, &twin].into_iter().take(1 + usize::from(follows)) {
+            if ms == 0 && self.count(line, now).override_at(now).is_none() {
+                continue;
             }
-            count.last_write = count.present(now);
-            count.overridden = (ms > 0).then_some((limit, count.last_write + ms));
-        });
+            self.change(line, now, |count| {
+                let rule = as_last_charged(&line.1, count);
+                let bucket = count.bucket_at(&rule, now);
+                count.overridden = new;
+                if let Algorithm::Bucket { .. } = rule.algorithm {
+                    count.keep(&rule, now, bucket);
+                }
+                count.mark(&rule, now);
+            });
+        }
     }
 
     pub fn set_ban(&mut self, key: &'static str, ms: i64, now: i64) {
@@ -336,10 +380,8 @@ impl Keys {
     pub fn needs(&self, key: &str, now: i64) -> (i64, i64) {
         let (mut needed, mut window) = (self.key_ban(key, now), 0);
         for (_, (rule, count)) in self.counts.iter().filter(|it| it.0.0 == key) {
-            // Replies reckon as if an override stayed, but the key has to last by what will be.
-            let overridden = usage_row(rule, count, now)[4];
-            let [_, _, reset_after, ban, _] = usage_row(rule, count, now + overridden);
-            let left = overridden + reset_after.max(ban);
+            let [_, _, reset_after, ban, overridden] = usage_row(rule, count, now);
+            let left = reset_after.max(ban).max(overridden);
             needed = needed.max(left);
             window = window.max(if left > 0 { rule.window_ms as i64 } else { 0 });
         }

@@ -2,20 +2,18 @@
 
 use super::receipt::Part;
 use crate::Result;
-use crate::algorithm::Meter;
-use crate::algorithm::bucket::Bucket;
+use crate::algorithm::bucket::{Bucket, Totals};
+use crate::algorithm::list::Refunds;
 use crate::algorithm::log::Log;
 use crate::algorithm::quota::Quota;
 use crate::algorithm::slide::Slide;
-use crate::algorithm::slots::{self, Slots};
+use crate::algorithm::slots::Slots;
+use crate::algorithm::{Change, Meter};
 use crate::decision::Wait;
-use crate::ledger::{Edit, Entry, Use};
+use crate::ledger::{Record, Use};
 use crate::policy::{Algorithm, Rule, period_end};
 
-/// The tokens that a bucket has charged are counted modulo 2^63.
-const CHARGED: u64 = u64::MAX >> 1;
-
-pub enum Gauge<'a> {
+pub enum AnyMeter<'a> {
     Log(Log<'a>),
     Slide(Slide),
     Bucket(Bucket),
@@ -24,21 +22,26 @@ pub enum Gauge<'a> {
 }
 
 macro_rules! each {
-    ($gauge:expr, $meter:ident => $body:expr) => {
-        match $gauge {
-            Gauge::Log($meter) => $body,
-            Gauge::Slide($meter) => $body,
-            Gauge::Bucket($meter) => $body,
-            Gauge::Quota($meter) => $body,
-            Gauge::Slots($meter) => $body,
+    ($any:expr, $meter:ident => $body:expr) => {
+        match $any {
+            AnyMeter::Log($meter) => $body,
+            AnyMeter::Slide($meter) => $body,
+            AnyMeter::Bucket($meter) => $body,
+            AnyMeter::Quota($meter) => $body,
+            AnyMeter::Slots($meter) => $body,
         }
     };
 }
 
-impl Meter for Gauge<'_> {
+impl Meter for AnyMeter<'_> {
     #[inline(always)]
     fn room(&self) -> Option<u64> {
         each!(self, meter => meter.room())
+    }
+
+    #[inline(always)]
+    fn fits(&self, cost: u64) -> bool {
+        each!(self, meter => meter.fits(cost))
     }
 
     fn wait_for(&self, cost: u64) -> Wait {
@@ -55,22 +58,14 @@ impl Meter for Gauge<'_> {
     }
 }
 
-impl From<slots::Change> for Edit {
-    fn from(change: slots::Change) -> Self {
-        match change {
-            slots::Change::Patch(patch) => Self::Patch(patch),
-            slots::Change::Table(table) => Self::Replace(table),
-        }
-    }
-}
-
-impl<'a> Gauge<'a> {
-    /// The use at `time`, which is not before any time in the entry, under the `limit` in force.
+impl<'a> AnyMeter<'a> {
+    /// The use at `time`, which is not before any time in the record, under the limit then in force.
     #[inline(always)]
-    pub fn read(entry: &Entry<'a>, rule: &Rule, limit: u64, time: u64) -> Self {
-        let (window, stored) = (rule.window_ms, &entry.head.used);
+    pub fn read(record: &Record<'a>, rule: &Rule, time: u64) -> Self {
+        let limit = record.head.limit_at(time, rule.asked_limit());
+        let (window, stored) = (rule.window_ms, &record.head.used);
         match rule.algorithm {
-            Algorithm::Log => Self::Log(Log::new(entry.list, limit, window, time)),
+            Algorithm::Log => Self::Log(Log::new(record.list, limit, window, time)),
             Algorithm::Slide => {
                 let (previous, current) = match *stored {
                     Use::Slide {
@@ -93,8 +88,8 @@ impl<'a> Gauge<'a> {
                 })
             }
             Algorithm::Bucket { burst } => {
-                let used = entry.head.drops_at(time, rule.asked_limit());
-                Self::Bucket(Bucket::new(limit, burst.unwrap_or(limit), window, used))
+                let level = record.head.level_at(time, rule.asked_limit());
+                Self::Bucket(Bucket::new(limit, burst.unwrap_or(limit), window, level))
             }
             Algorithm::Quota { until_ms, .. } => {
                 let (end, count) = match *stored {
@@ -110,7 +105,7 @@ impl<'a> Gauge<'a> {
                     time_left: end.saturating_sub(time),
                 })
             }
-            Algorithm::Concurrent { .. } => Self::Slots(Slots::new(entry.body, limit, time)),
+            Algorithm::Concurrent { .. } => Self::Slots(Slots::new(record.body, limit, time)),
         }
     }
 
@@ -118,18 +113,18 @@ impl<'a> Gauge<'a> {
     pub fn is_idle(&self) -> bool {
         match self {
             Self::Slide(slide) => slide.previous == 0 && slide.current == 0,
-            Self::Bucket(bucket) => bucket.used == 0,
+            Self::Bucket(bucket) => bucket.level.drops == 0,
             Self::Log(log) => log.used() == 0,
             Self::Quota(quota) => quota.used() == 0,
             Self::Slots(slots) => slots.used() == 0,
         }
     }
 
-    /// Adds `cost`, at least 1, at the gauge's `time`. A slot's lease runs from `start`.
+    /// Adds `cost`, at least 1, at the meter's `time`. A slot's lease runs from `start`.
     #[inline(always)]
     pub fn charge(
         &mut self,
-        entry: &mut Entry,
+        record: &mut Record,
         rule: &Rule,
         cost: u64,
         (time, start): (u64, u64),
@@ -137,25 +132,26 @@ impl<'a> Gauge<'a> {
     ) -> Result<Part> {
         let is_idle = self.is_idle();
         if is_idle {
-            let head = entry.change_head();
+            let head = record.change_head();
             (head.generation, head.used) = (nonce(), Use::None);
         }
         let (place, mark) = match (&mut *self, &rule.algorithm) {
             (Self::Log(log), _) => {
-                entry.change_body(log.charge(cost)?);
-                entry.head.used = Use::Log { time };
+                record.change_body(log.charge(cost, Refunds::Expected)?);
+                record.head.used = Use::Log { time };
                 (time, 0)
             }
             (Self::Slide(slide), _) => {
                 slide.charge(cost)?;
-                store_slide(entry, slide, time);
+                store_slide(record, slide, time);
                 (time, 0)
             }
             (Self::Bucket(bucket), _) => {
-                let before = bucket.used;
-                bucket.charge(cost)?;
-                let (charged, given) = store_bucket(entry, bucket, time, cost, 0);
-                (charged, given + before)
+                let mut totals = totals(record);
+                bucket.set_rate(record.head.limit_at(time, rule.asked_limit()));
+                let mark = bucket.charge_hit(cost, &mut totals)?;
+                store_bucket(record, bucket, rule, time, totals);
+                (mark.charged, mark.given_back)
             }
             (
                 Self::Quota(quota),
@@ -171,35 +167,42 @@ impl<'a> Gauge<'a> {
                 }
                 quota.charge(cost)?;
                 let (end, count) = (time + quota.time_left, quota.count);
-                entry.change_head().used = Use::Quota { time, end, count };
+                record.change_head().used = Use::Quota { time, end, count };
                 (0, 0)
             }
             (Self::Slots(slots), Algorithm::Concurrent { lease_ms }) => {
                 let serial = nonce();
                 let (change, index) = slots.take(start + lease_ms, serial);
-                store_slots(entry, slots, change);
+                store_slots(record, slots, change);
                 (index as u64, serial.into())
             }
-            _ => unreachable!("a gauge is read by its rule"),
+            _ => unreachable!("a meter is read by its rule"),
         };
         Ok(Part {
             cost,
-            generation: entry.head.generation,
+            generation: record.head.generation,
             place,
             mark,
         })
     }
 
     /// Gives back up to `amount` of the hit of `part`, as far as that still counts at `time`.
-    pub fn give_back(&mut self, entry: &mut Entry, part: Part, amount: u64, time: u64) {
-        if self.is_idle() || part.generation != entry.head.generation {
+    pub fn give_back(
+        &mut self,
+        record: &mut Record,
+        rule: &Rule,
+        part: Part,
+        amount: u64,
+        time: u64,
+    ) {
+        if self.is_idle() || part.generation != record.head.generation {
             return;
         }
-        match (self, entry.head.used) {
+        match (self, record.head.used) {
             (Self::Log(log), _) => {
                 if let Some(change) = log.refund_hit(amount, part.place) {
-                    entry.change_body(change);
-                    entry.head.used = match log.used() {
+                    record.change_body(change);
+                    record.head.used = match log.used() {
                         0 => Use::None,
                         _ => Use::Log { time: log.newest },
                     };
@@ -212,91 +215,86 @@ impl<'a> Gauge<'a> {
                     _ => return,
                 };
                 *count = count.saturating_sub(amount);
-                store_slide(entry, slide, time);
+                store_slide(record, slide, time);
             }
-            (Self::Bucket(bucket), Use::Bucket { charged, given, .. }) => {
-                // Use drains oldest first, so what is left of this hit is the present use less all
-                // that later hits charged. Refunds since this hit may have come out of those later
-                // charges, so they are added back, except for as much as the older use could
-                // account for.
-                let later = bucket.drops(charged.wrapping_sub(part.place) & CHARGED);
-                let own = (bucket.used + given.saturating_sub(part.mark)).saturating_sub(later);
-                let back = bucket.drops(amount).min(own).min(bucket.used);
-                if back > 0 {
-                    bucket.used -= back;
-                    store_bucket(entry, bucket, time, 0, back);
+            (Self::Bucket(bucket), Use::Bucket { mut totals, .. }) => {
+                let mark = Totals {
+                    charged: part.place,
+                    given_back: part.mark,
+                };
+                if bucket.give_back(amount, mark, &mut totals) {
+                    store_bucket(record, bucket, rule, time, totals);
                 }
             }
             (Self::Quota(quota), Use::Quota { time, end, .. }) => {
                 quota.refund(amount);
                 let count = quota.count;
-                entry.change_head().used = Use::Quota { time, end, count };
+                record.change_head().used = Use::Quota { time, end, count };
             }
             _ => {}
         }
     }
 
-    /// Stores a bucket's use as it is at `time`, so that another rate can apply from then on.
-    pub fn bring_up_to_date(&self, entry: &mut Entry, time: u64) {
-        if let (Self::Bucket(bucket), Use::Bucket { .. }) = (self, entry.head.used) {
-            store_bucket(entry, bucket, time, 0, 0);
+    /// Stores a bucket's use as it is at `time`, after the limit in force has changed.
+    pub fn follow_override(&mut self, record: &mut Record, rule: &Rule, time: u64) {
+        if let (Self::Bucket(bucket), Use::Bucket { totals, .. }) = (self, record.head.used) {
+            store_bucket(record, bucket, rule, time, totals);
         }
     }
 
-    /// When the lease of the hit of `part` ends, if it still holds its slot.
-    pub fn lease_end(&self, part: Part) -> Option<u64> {
+    /// The cell of the hit of `part` and the end of its lease, if it still holds its slot.
+    pub fn lease(&self, part: Part) -> Option<(usize, u64)> {
         match self {
-            Self::Slots(slots) => slots.lease_end(part.place.try_into().ok()?, part.mark as u32),
+            Self::Slots(slots) => slots.find(part.place.try_into().ok()?, part.mark as u32),
             _ => None,
         }
     }
 
-    /// Moves the end of a lease that stands, or frees its slot.
-    pub fn set_lease(&mut self, entry: &mut Entry, part: Part, end: Option<u64>) {
+    /// Moves the end of the lease in that `cell`, or frees its slot.
+    pub fn set_lease(&mut self, record: &mut Record, part: Part, cell: usize, end: Option<u64>) {
         if let Self::Slots(slots) = self {
             let change = match end {
-                Some(end) => slots.renew(part.place as usize, part.mark as u32, end),
-                None => slots.release(part.place as usize),
+                Some(end) => slots.renew(cell, part.mark as u32, end),
+                None => slots.release(cell),
             };
-            store_slots(entry, slots, change);
+            store_slots(record, slots, change);
         }
     }
 }
 
 #[inline]
-fn store_slide(entry: &mut Entry, slide: &Slide, time: u64) {
-    entry.change_head().used = Use::Slide {
+fn store_slide(record: &mut Record, slide: &Slide, time: u64) {
+    record.change_head().used = Use::Slide {
         time,
         previous: slide.previous,
         current: slide.current,
     };
 }
 
-/// Returns all that the bucket has now charged and given back.
-#[inline]
-fn store_bucket(
-    entry: &mut Entry,
-    bucket: &Bucket,
-    time: u64,
-    cost: u64,
-    back: u128,
-) -> (u64, u128) {
-    let (charged, given) = match entry.head.used {
-        Use::Bucket { charged, given, .. } => ((charged + cost) & CHARGED, given + back),
-        _ => (cost, back),
-    };
-    entry.change_head().used = Use::Bucket {
-        time,
-        drops: bucket.used,
-        charged,
-        given,
-    };
-    (charged, given)
+fn totals(record: &Record) -> Totals {
+    match record.head.used {
+        Use::Bucket { totals, .. } => totals,
+        _ => Totals::default(),
+    }
 }
 
-fn store_slots(entry: &mut Entry, slots: &Slots, change: slots::Change) {
-    entry.change_body(change);
-    entry.change_head().used = Use::Slots {
+/// A stored bucket drains at the limit in force at its time, which the head must tell.
+#[inline(always)]
+fn store_bucket(record: &mut Record, bucket: &mut Bucket, rule: &Rule, time: u64, totals: Totals) {
+    let head = record.change_head();
+    head.limit = rule.asked_limit();
+    bucket.set_rate(head.limit_at(time, head.limit));
+    let level = bucket.level;
+    head.used = Use::Bucket {
+        time,
+        level,
+        totals,
+    };
+}
+
+fn store_slots(record: &mut Record, slots: &Slots, change: Change) {
+    record.change_body(change);
+    record.change_head().used = Use::Slots {
         last_end: slots.last_end,
     };
 }

@@ -3,10 +3,10 @@
 use std::slice;
 
 use super::head::{Encoded, Head, Use};
-use super::{HOLE, Record, SIZE, TAG};
+use super::{HOLE, Place, SIZE, Size, TAG};
 use crate::Result;
-use crate::algorithm::list::{Change, List, Rewrite};
-use crate::algorithm::slots;
+use crate::algorithm::list::List;
+use crate::algorithm::{Change, slots};
 use crate::encoding::{Reader, Writer};
 use crate::host::{Bytes, Patch, Patches};
 use crate::policy::{Kind, Shape};
@@ -14,8 +14,13 @@ use crate::policy::{Kind, Shape};
 /// Spare bytes in a new head, so that its counts can grow a little where they lie.
 const HEAD_SPARE: usize = 2;
 
-pub struct Entry<'a> {
-    id: &'a [u8],
+/// With a body of this size, a head gets room for every field, so that a ban, a booking or a
+/// settlement never has to move the body.
+const LARGE_BODY: usize = 1024;
+const FULL_HEAD: usize = 72;
+
+pub struct Record<'a> {
+    pub id: &'a [u8],
     pub shape: Shape,
     /// Where the record lies in the value. Its size is 0 if there is none.
     offset: u32,
@@ -28,29 +33,10 @@ pub struct Entry<'a> {
     /// The stored slots, or the stored list without its padding.
     pub body: &'a [u8],
     pub list: List<'a>,
-    edit: Option<Edit>,
+    body_change: Option<Change>,
 }
 
-/// A change to a record's body. A patch's offset counts from the start of the body.
-pub enum Edit {
-    Patch(Patch),
-    Patches(Vec<Patch>),
-    Rewrite(Rewrite),
-    Replace(Vec<u8>),
-}
-
-impl From<Change> for Edit {
-    #[inline]
-    fn from(change: Change) -> Self {
-        match change {
-            Change::Patch(patch) => Self::Patch(patch),
-            Change::Patches(patches) => Self::Patches(patches),
-            Change::Rewrite(rewrite) => Self::Rewrite(rewrite),
-        }
-    }
-}
-
-impl<'a> Entry<'a> {
+impl<'a> Record<'a> {
     /// For a rule that has no record.
     #[inline(always)]
     pub fn new(id: &'a [u8], shape: Shape) -> Self {
@@ -65,33 +51,35 @@ impl<'a> Entry<'a> {
             head: Head::default(),
             body: &[],
             list: List::ABSENT,
-            edit: None,
+            body_change: None,
         }
     }
 
     /// For a record that is no hole.
-    pub fn of(record: Record<'a>) -> Result<Self> {
-        let mut entry = Self::new(
-            record.id,
-            Shape::read(record.id).ok_or_else(|| TAG.damaged())?,
+    pub fn of(place: Place<'a>) -> Result<Self> {
+        let mut record = Self::new(
+            place.id,
+            Shape::read(place.id).ok_or_else(|| TAG.damaged())?,
         );
-        entry.read(record)?;
-        Ok(entry)
+        record.read(place)?;
+        Ok(record)
+    }
+
+    /// Fills a record that is new.
+    #[inline(always)]
+    pub fn read(&mut self, place: Place<'a>) -> Result<()> {
+        self.try_read(place).ok_or_else(|| TAG.damaged())
     }
 
     #[inline(always)]
-    pub fn read(&mut self, record: Record<'a>) -> Result<()> {
-        self.try_read(record).ok_or_else(|| TAG.damaged())
-    }
-
-    #[inline(always)]
-    fn try_read(&mut self, record: Record<'a>) -> Option<()> {
-        let mut reader = Reader(record.rest);
+    fn try_read(&mut self, place: Place<'a>) -> Option<()> {
+        let mut reader = Reader(place.rest);
         self.head_room = reader.field::<1>()? as u8;
-        self.head = Head::decode(reader.bytes(self.head_room.into())?, self.shape)?;
-        self.offset = record.offset as u32;
-        self.size = record.bytes.len() as u32;
-        self.head_offset = self.offset + self.size + 1 - record.rest.len() as u32;
+        self.head
+            .decode(reader.bytes(self.head_room.into())?, self.shape)?;
+        self.offset = place.offset as u32;
+        self.size = place.bytes.len() as u32;
+        self.head_offset = self.offset + self.size + 1 - place.rest.len() as u32;
         match self.head.used {
             Use::Log { .. } => {
                 self.list = List::at_start_of(reader.0)?;
@@ -109,7 +97,7 @@ impl<'a> Entry<'a> {
         Some(())
     }
 
-    /// Forgets all but the override. It doesn't mark the entry as changed, so it is stored only
+    /// Forgets all but the override. It doesn't mark the record as changed, so it is stored only
     /// together with a later change.
     pub fn start_afresh(&mut self) {
         self.head = Head {
@@ -137,13 +125,13 @@ impl<'a> Entry<'a> {
     }
 
     #[inline]
-    pub fn change_body(&mut self, edit: impl Into<Edit>) {
-        self.edit = Some(edit.into());
+    pub fn change_body(&mut self, change: Change) {
+        self.body_change = Some(change);
     }
 
     #[inline]
     pub fn has_changed(&self) -> bool {
-        self.head_changed || self.edit.is_some()
+        self.head_changed || self.body_change.is_some()
     }
 
     #[inline(always)]
@@ -201,21 +189,24 @@ impl<'a> Entry<'a> {
     /// `None` if the body is to be written anew.
     #[inline(always)]
     fn body_patches(&self) -> Option<&[Patch]> {
-        match &self.edit {
+        match &self.body_change {
             None => Some(&[]),
-            Some(Edit::Patch(patch)) => Some(slice::from_ref(patch)),
-            Some(Edit::Patches(patches)) => Some(patches),
-            Some(Edit::Rewrite(_) | Edit::Replace(_)) => None,
+            Some(Change::Patch(patch)) => Some(slice::from_ref(patch)),
+            Some(Change::Patches(patches)) => Some(patches),
+            Some(Change::Rewrite(_) | Change::Replace(_)) => None,
         }
     }
 
     /// The records that the rule lacks, 0 or 1, and the bytes that its change adds.
-    pub fn growth(&self) -> (usize, usize) {
+    pub fn growth(&self) -> Size {
         let bytes = match self.has_changed() {
             true => self.size_after().saturating_sub(self.stored_size()),
             false => 0,
         };
-        (usize::from(self.stored_size() == 0), bytes)
+        Size {
+            records: (self.stored_size() == 0).into(),
+            bytes: bytes as isize,
+        }
     }
 
     fn has_body(&self) -> bool {
@@ -223,12 +214,16 @@ impl<'a> Entry<'a> {
     }
 
     /// All of the record after its size and before its body.
-    fn front(&self) -> (Writer<4>, Encoded, usize) {
+    fn front(&self) -> (Writer<9>, Encoded, usize) {
         let (mut id_length, mut head) = (Writer::new(), Encoded::new());
         id_length.number(self.id.len() as u64);
         self.head.encode(&mut head);
         let room = match head.written().len() {
-            len if len <= self.head_room.into() => self.head_room.into(),
+            len if len <= self.head_room.into() && self.body_patches().is_some() => {
+                self.head_room.into()
+            }
+            len if self.body_size() >= LARGE_BODY => len.max(FULL_HEAD),
+            len if (len..FULL_HEAD).contains(&self.head_room.into()) => self.head_room.into(),
             len if self.shape.kind == Kind::Log => len,
             len => len + HEAD_SPARE,
         };
@@ -239,16 +234,20 @@ impl<'a> Entry<'a> {
     /// leave most of it empty.
     pub(super) fn size_after(&self) -> usize {
         let (id_length, _, head_room) = self.front();
-        let body = match &self.edit {
-            _ if !self.has_body() => 0,
-            Some(Edit::Rewrite(rewrite)) => rewrite.size(),
-            Some(Edit::Replace(bytes)) => bytes.len(),
-            Some(Edit::Patch(_) | Edit::Patches(_)) | None => self.body.len(),
-        };
-        let least = SIZE + id_length.written().len() + self.id.len() + 1 + head_room + body;
+        let least =
+            SIZE + id_length.written().len() + self.id.len() + 1 + head_room + self.body_size();
         match self.stored_size() {
             old if (least..=2 * least + 16 * HOLE).contains(&old) => old,
             _ => least,
+        }
+    }
+
+    fn body_size(&self) -> usize {
+        match &self.body_change {
+            _ if !self.has_body() => 0,
+            Some(Change::Rewrite(rewrite)) => rewrite.size(),
+            Some(Change::Replace(bytes)) => bytes.len(),
+            Some(Change::Patch(_) | Change::Patches(_)) | None => self.body.len(),
         }
     }
 
@@ -263,10 +262,10 @@ impl<'a> Entry<'a> {
         let body = out.len() + head_room;
         out.extend_from_slice(head.written());
         out.resize(body, 0);
-        match &self.edit {
+        match &self.body_change {
             _ if !self.has_body() => {}
-            Some(Edit::Replace(bytes)) => out.extend_from_slice(bytes),
-            Some(Edit::Rewrite(rewrite)) => rewrite.append_to(out, &self.list),
+            Some(Change::Replace(bytes)) => out.extend_from_slice(bytes),
+            Some(Change::Rewrite(rewrite)) => rewrite.append_to(out, &self.list),
             _ => {
                 out.extend_from_slice(self.body);
                 for patch in self.body_patches().unwrap_or_default() {
