@@ -4,7 +4,8 @@ ROOT := ../..
 NEED := $(ROOT)/scripts/need.sh
 # `aio` leaves the choice of a runtime to the application. Between them, the sets have every
 # feature both on and off.
-FEATURE_SETS := '' aio,redis/tokio-comp cluster axum tonic
+FEATURE_SETS := '' aio,redis/tokio-comp cluster,tls axum tonic
+CRATES := --package rl-client-core --package redis-rl
 
 .PHONY: test crate lint features suite package lowest-versions python
 
@@ -15,9 +16,9 @@ crate: features package lowest-versions
 
 lint:
 	@$(NEED) cc rustfmt clippy
-	cargo fmt --check
-	cargo clippy --locked --all-features --all-targets -- -D warnings
-	RUSTDOCFLAGS='-D warnings' cargo doc --locked --all-features --no-deps
+	cargo fmt --check $(CRATES)
+	cargo clippy --locked $(CRATES) --all-features --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked $(CRATES) --all-features --no-deps
 
 features:
 	@for set in $(FEATURE_SETS); do \
@@ -27,11 +28,11 @@ features:
 
 suite: python $(if $(RL_MODULE),,$(ROOT)/librl.so)
 	@$(NEED) $(filter redis-server,$(or $(RL_SERVER),redis-server))
-	cargo test --locked --all-features
+	cargo test --locked $(CRATES) --all-features
 
 package:
 	@$(NEED) git
-	cargo package --locked --package rl-core --package redis-rl --allow-dirty --no-default-features
+	cargo package --locked --package rl-core $(CRATES) --allow-dirty --no-default-features
 	tests/use-by-git-url.sh
 
 lowest-versions:

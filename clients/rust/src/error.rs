@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use redis::RedisError;
+use redis::{ErrorKind, RedisError};
 
 /// An error of the limiter or the layer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
-    /// A bad rule, cost, network or other setting. The text names the cause.
+    /// A bad URL, rule, cost, network or other setting. The text names the cause.
     Invalid(String),
-    /// A bad URL, or a failed settlement, release or operator's call.
+    /// A server that can't be used as named, or a failed settlement, release or operator's call.
     Redis(RedisError),
     /// [`wait`](crate::Limiter::wait) would not be allowed within its timeout.
     TimedOut,
@@ -31,9 +31,16 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<rl_core::Error> for Error {
-    fn from(error: rl_core::Error) -> Self {
-        Self::Invalid(error.cause().to_string())
+impl From<rl_client_core::Error> for Error {
+    fn from(error: rl_client_core::Error) -> Self {
+        match error {
+            rl_client_core::Error::Invalid(cause) => Self::Invalid(cause),
+            rl_client_core::Error::Store(cause) => {
+                Self::Redis((ErrorKind::Client, "the store failed", cause).into())
+            }
+            rl_client_core::Error::TimedOut(_) => Self::TimedOut,
+            rl_client_core::Error::NeverFits(_) => Self::NeverFits,
+        }
     }
 }
 

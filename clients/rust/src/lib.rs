@@ -12,15 +12,11 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "tower"), allow(rustdoc::broken_intra_doc_links))]
 
-#[cfg(feature = "tokio")]
-mod background;
 pub mod command;
 #[cfg(feature = "tokio")]
 mod connection;
 #[cfg(feature = "tokio")]
 mod error;
-#[cfg(feature = "tokio")]
-mod identity;
 #[cfg(feature = "tower")]
 pub mod layer;
 #[cfg(feature = "tokio")]
@@ -34,11 +30,13 @@ pub use redis;
 pub use layer::RateLimitLayer;
 #[cfg(feature = "tokio")]
 pub use {
-    connection::Server,
     error::Error,
-    identity::Identity,
     limiter::{Decision, IntoStore, Limiter, LimiterBuilder, Outcome, RuleDecision, Slot},
-    rules::{Algorithm, Cost, IntoRule, OnError, Rate, Rule, Rules},
+    rl_client_core::url::StoreUrl,
+    rl_client_core::{
+        Algorithm, Cost, Error as RuleError, Identity, IntoRule, OnError, Rate, Rule,
+    },
+    rules::Rules,
 };
 
 #[cfg(all(doctest, feature = "axum"))]

@@ -12,7 +12,8 @@ export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$crate/../../target}"
 repository=$crate/../../target/git-snapshot
 rm -rf "$repository"
 mkdir -p "$repository"
-tar -C "$crate/../.." --exclude=target -cf - Cargo.toml benches/load cli clients/rust core fuzz src tests/harness |
+tar -C "$crate/../.." --exclude=target --exclude=node_modules --exclude=.venv -cf - \
+    Cargo.toml benches/load cli clients core fuzz gateway src tests/harness |
     tar -C "$repository" -xf -
 git -C "$repository" init --quiet
 git -C "$repository" add .

@@ -68,7 +68,7 @@ pub struct RuleUsage {
     pub reset_after: Option<Duration>,
     /// What is left of the rule's own ban, or zero.
     pub ban: Duration,
-    /// What is left of the override, or zero.
+    /// What is left of the override, or zero. It is `Duration::MAX` for one that lasts for ever.
     pub override_left: Duration,
 }
 
@@ -163,7 +163,7 @@ impl FromRedisValue for RuleUsage {
             used,
             reset_after: wait(reset),
             ban: Duration::from_millis(ban),
-            override_left: Duration::from_millis(override_left),
+            override_left: wait(override_left).unwrap_or(Duration::MAX),
         })
     }
 }

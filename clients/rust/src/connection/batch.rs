@@ -15,26 +15,32 @@ pub(crate) type Reply = Result<Value, Failure>;
 
 pub(crate) struct Failure {
     pub error: RedisError,
-    /// The command, if the server has certainly not run it, so that it may be sent again.
-    pub not_run: Option<Box<Cmd>>,
-    /// After a time-out: the reply, should the server send it after all.
-    pub late: Option<oneshot::Receiver<Reply>>,
+    pub fate: Fate,
+}
+
+/// What became of a command that failed.
+pub(crate) enum Fate {
+    NotSent,
+    /// The server answered with the error, so the command may be sent again.
+    Refused(Box<Cmd>),
+    /// It may have run. After a time-out, the server may yet send its reply.
+    InDoubt(Option<oneshot::Receiver<Reply>>),
 }
 
 impl Failure {
-    pub fn before_running(error: RedisError, cmd: Cmd) -> Self {
-        Self {
-            not_run: Some(Box::new(cmd)),
-            ..Self::in_doubt(error)
-        }
+    pub fn not_sent(error: RedisError) -> Self {
+        let fate = Fate::NotSent;
+        Self { error, fate }
     }
 
-    pub fn in_doubt(error: RedisError) -> Self {
-        Self {
-            error,
-            not_run: None,
-            late: None,
-        }
+    pub fn refused(error: RedisError, cmd: Cmd) -> Self {
+        let fate = Fate::Refused(cmd.into());
+        Self { error, fate }
+    }
+
+    pub fn in_doubt(error: RedisError, late: Option<oneshot::Receiver<Reply>>) -> Self {
+        let fate = Fate::InDoubt(late);
+        Self { error, fate }
     }
 }
 
@@ -44,11 +50,11 @@ impl From<Failure> for RedisError {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Routing {
+    #[default]
     Direct,
     /// Like `Direct`, but a hit that is alone takes the lane.
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
     Lane,
     /// Follows an ASK redirect.
     Asking,
@@ -128,6 +134,7 @@ impl Batch {
             // fail only because the user lacks their permission.
             if matches!(arguments(cmd).next(), Some(b"RL.HIT" | b"RL.MHIT")) {
                 match &reply {
+                    Ok(_) if health.is_out_of_memory() && !charges(cmd) => {}
                     Ok(_) => health.decided(),
                     Err(error) if is_outage(error) => {
                         health.refused(error);
@@ -137,7 +144,7 @@ impl Batch {
                 }
             }
             if let Some(caller) = caller {
-                _ = caller.send(reply.map_err(|error| Failure::before_running(error, cmd.clone())));
+                _ = caller.send(reply.map_err(|error| Failure::refused(error, cmd.clone())));
             }
         }
         outage
@@ -145,10 +152,8 @@ impl Batch {
 
     /// Fails the callers of a batch that was never written.
     pub fn refuse(self, error: &RedisError) {
-        for (caller, cmd) in self.callers.into_iter().zip(self.pipeline.cmd_iter()) {
-            if let Some(caller) = caller {
-                _ = caller.send(Err(Failure::before_running(error.clone(), cmd.clone())));
-            }
+        for caller in self.callers.into_iter().flatten() {
+            _ = caller.send(Err(Failure::not_sent(error.clone())));
         }
     }
 
@@ -156,13 +161,19 @@ impl Batch {
     pub fn give_up(&mut self, error: &RedisError) {
         for caller in self.callers.iter_mut().flatten() {
             let (deliver_late, late) = oneshot::channel();
-            let failure = Failure {
-                late: Some(late),
-                ..Failure::in_doubt(error.clone())
-            };
+            let failure = Failure::in_doubt(error.clone(), Some(late));
             _ = std::mem::replace(caller, deliver_late).send(Err(failure));
         }
     }
+}
+
+/// Whether a hit's options let it charge. A full server runs the others, and still refuses this kind.
+fn charges(hit: &Cmd) -> bool {
+    let others = [&b"PEEK"[..], b"SETTLE", b"REFUND", b"RENEW", b"RELEASE"];
+    let mut words = arguments(hit)
+        .skip(3)
+        .flat_map(|it| it.split(|byte| *byte == b' '));
+    !words.any(|word| others.contains(&word))
 }
 
 pub(super) type Replies = BoxFuture<'static, RedisResult<Vec<Value>>>;

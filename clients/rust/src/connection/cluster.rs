@@ -9,16 +9,19 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{Cmd, ConnectionInfo, RedisResult};
+use redis::{Cmd, RedisResult};
+use rl_client_core::url::Host;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::bad_setting;
-use super::batch::{Failure, Reply, Routing};
+use super::batch::{Failure, Fate, Reply, Routing};
+use super::dial::Role;
+use super::endpoint::Endpoint;
 use super::health::is_outage;
 use super::node::Node;
-use super::topology::{Address, SLOTS};
+use super::topology::{SLOTS, primaries, redirect};
 
 /// The least time between two readings of the slot map.
 const REFRESH_PAUSE: Duration = Duration::from_millis(250);
@@ -39,26 +42,26 @@ struct Shared {
     runtime: Handle,
     deadline: Duration,
     /// The credentials and TLS settings for every node.
-    settings: ConnectionInfo,
+    settings: Endpoint,
     seeds: Vec<Arc<Member>>,
     map: Mutex<Map>,
     stale: Notify,
 }
 
 struct Member {
-    address: Address,
+    address: Host,
     node: Arc<Node>,
 }
 
 struct Map {
-    members: HashMap<Address, Arc<Member>>,
+    members: HashMap<Host, Arc<Member>>,
     owners: Vec<Option<Arc<Member>>>,
 }
 
 /// The nodes that the application named.
 pub(super) struct Seeds {
     members: Vec<Arc<Member>>,
-    settings: ConnectionInfo,
+    settings: Endpoint,
 }
 
 impl Seeds {
@@ -66,7 +69,7 @@ impl Seeds {
         let settings = nodes.first().and_then(|node| node.dialer.known_server());
         let settings = settings.ok_or(bad_setting("a cluster needs at least one node's URL"))?;
         let member = |node: &Arc<Node>| {
-            let address = Address::of(&node.dialer.known_server()?)?;
+            let address = node.dialer.known_server()?.host()?;
             let node = Arc::clone(node);
             Some(Arc::new(Member { address, node }))
         };
@@ -141,8 +144,7 @@ impl Cluster {
             }
             let Failure {
                 error,
-                not_run: Some(not_run),
-                ..
+                fate: Fate::Refused(not_run),
             } = failure
             else {
                 return Err(failure);
@@ -150,25 +152,20 @@ impl Cluster {
             cmd = *not_run;
             attempts += 1;
             let target = error.redirect_node();
-            let target = target.and_then(|(target, _)| member.address.redirect(target));
+            let target = target.and_then(|(target, _)| redirect(&member.address, target));
             let must_pause = target.is_none() || attempts > PROMPT_REDIRECTS;
-            let next;
-            (next, routing) = match (error.code(), target) {
+            (member, routing) = match (error.code(), target) {
                 (Some("MOVED"), Some(target)) => (shared.moved(slot, target), Routing::Direct),
                 (Some("ASK"), Some(target)) => {
                     (shared.member(&mut shared.map(), target), Routing::Asking)
                 }
-                (Some("TRYAGAIN"), _) => (Ok(shared.owner(slot)), Routing::Direct),
-                _ => return Err(Failure::before_running(error, cmd)),
-            };
-            member = match next {
-                Ok(member) => member,
-                Err(error) => return Err(Failure::before_running(error, cmd)),
+                (Some("TRYAGAIN"), _) => (shared.owner(slot), Routing::Direct),
+                _ => return Err(Failure::refused(error, cmd)),
             };
             if must_pause {
                 // Timed from here, so that a caller who was slow to be polled still gets its turn.
                 if first_pause.get_or_insert_with(Instant::now).elapsed() >= shared.deadline {
-                    return Err(Failure::before_running(error, cmd));
+                    return Err(Failure::refused(error, cmd));
                 }
                 sleep(RETRY_PAUSE).await;
             }
@@ -181,30 +178,38 @@ impl Shared {
         self.map.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The slot's primary or, if none is known, a seed, which will redirect.
+    /// The slot's primary or, if none is known, a seed that is up, which will redirect.
     fn owner(&self, slot: u16) -> Arc<Member> {
         let known = self.map().owners[usize::from(slot)].clone();
-        known.unwrap_or_else(|| Arc::clone(&self.seeds[usize::from(slot) % self.seeds.len()]))
+        known.unwrap_or_else(|| {
+            let seed = self.seeds.iter().find(|seed| seed.node.health.is_up());
+            Arc::clone(seed.unwrap_or(&self.seeds[0]))
+        })
     }
 
-    fn moved(&self, slot: u16, target: Address) -> RedisResult<Arc<Member>> {
+    fn moved(&self, slot: u16, target: Host) -> Arc<Member> {
         self.stale.notify_one();
         let mut map = self.map();
-        let member = self.member(&mut map, target)?;
+        let member = self.member(&mut map, target);
         map.owners[usize::from(slot)] = Some(Arc::clone(&member));
-        Ok(member)
+        member
     }
 
-    fn member(&self, map: &mut Map, address: Address) -> RedisResult<Arc<Member>> {
+    fn member(&self, map: &mut Map, address: Host) -> Arc<Member> {
         if let Some(member) = map.members.get(&address) {
-            return Ok(Arc::clone(member));
+            return Arc::clone(member);
         }
-        let server = address.with_settings_of(&self.settings);
-        let node = Arc::new(Node::start(&self.runtime, server, self.deadline)?);
+        let server = self.settings.at(&address);
+        let node = Arc::new(Node::start(
+            &self.runtime,
+            server,
+            Role::Node,
+            self.deadline,
+        ));
         let member = Arc::new(Member { address, node });
         map.members
             .insert(member.address.clone(), Arc::clone(&member));
-        Ok(member)
+        member
     }
 
     async fn keep_fresh(self: Arc<Self>, first_refresh_done: watch::Sender<bool>) {
@@ -226,7 +231,7 @@ impl Shared {
             answers.push(async move {
                 let cmd = redis::cmd("CLUSTER").arg("SLOTS").take();
                 let reply = member.node.send(cmd, Routing::Direct).await;
-                reply.map(|reply| member.address.primaries(&reply))
+                reply.map(|reply| primaries(&member.address, &reply))
             });
         }
         while let Some(answer) = answers.next().await {
@@ -236,7 +241,7 @@ impl Shared {
             let mut map = self.map();
             map.owners.fill(None);
             for (slots, address) in primaries {
-                let member = self.member(&mut map, address).ok();
+                let member = Some(self.member(&mut map, address));
                 for slot in slots {
                     map.owners[usize::from(slot)].clone_from(&member);
                 }

@@ -48,6 +48,8 @@ pub(super) struct Health {
     disconnected: AtomicBool,
     /// The last hit was answered with an error that any hit would get.
     refusing: AtomicBool,
+    /// That error was OOM.
+    out_of_memory: AtomicBool,
     /// No hit has been decided since the last fault.
     in_outage: AtomicBool,
     log: Option<Mutex<OutageLog>>,
@@ -75,6 +77,10 @@ impl Health {
         !self.in_outage.load(Relaxed)
     }
 
+    pub fn is_out_of_memory(&self) -> bool {
+        self.refusing.load(Relaxed) && self.out_of_memory.load(Relaxed)
+    }
+
     pub fn connected(&self) {
         self.disconnected.store(false, Relaxed);
     }
@@ -86,6 +92,7 @@ impl Health {
 
     pub fn refused(&self, error: &RedisError) {
         self.refusing.store(true, Relaxed);
+        (self.out_of_memory).store(error.code() == Some("OOM"), Relaxed);
         self.failed(error);
     }
 

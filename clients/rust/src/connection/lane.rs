@@ -110,7 +110,7 @@ impl Lane {
             }
             Err(error) => {
                 self.health.failed(&error);
-                Some(Err(Failure::in_doubt(error)))
+                Some(Err(Failure::in_doubt(error, None)))
             }
         }
     }
@@ -216,14 +216,14 @@ async fn exchange(stream: &mut TcpStream, cmd: &Cmd) -> RedisResult<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use redis::IntoConnectionInfo;
+    use crate::connection::{Endpoint, dial::Role};
 
     #[tokio::test]
     async fn a_connection_that_a_full_server_has_yet_to_close_is_not_kept() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let server = ("127.0.0.1", listener.local_addr().unwrap().port());
-        let server = server.into_connection_info().unwrap();
-        let mut dialer = Dialer::fixed(server, IDLE * 100).unwrap();
+        let server = Endpoint::new(server).unwrap();
+        let mut dialer = Dialer::fixed(server, Role::Server, IDLE * 100);
         let lane = Lane::new(dialer.clone(), Arc::default());
         for (reply, is_kept) in [
             ("-ERR max number of clients reached\r\n", false),

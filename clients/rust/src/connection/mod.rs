@@ -7,11 +7,11 @@
 mod batch;
 mod cluster;
 mod dial;
+mod endpoint;
 mod health;
 mod lane;
 mod node;
 mod sentinel;
-mod servers;
 mod silence;
 mod topology;
 mod worker;
@@ -22,11 +22,12 @@ use std::time::Duration;
 use redis::{Cmd, ConnectionInfo, ErrorKind, RedisResult};
 use tokio::runtime::Handle;
 
-pub(crate) use batch::{Failure, Reply, Routing};
+pub(crate) use batch::{Failure, Fate, Reply, Routing};
 use cluster::Cluster;
+use dial::Role;
+pub(crate) use endpoint::{Endpoint, Layout};
 pub(crate) use health::{LogBudget, is_outage};
 use node::Node;
-pub use servers::Server;
 
 pub(crate) struct Connections {
     runtime: Handle,
@@ -38,51 +39,54 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    pub fn single(
-        runtime: &Handle,
-        server: ConnectionInfo,
-        deadline: Duration,
-    ) -> RedisResult<Self> {
-        let node = Node::start(runtime, server, deadline)?;
-        Ok(Self::new(runtime, vec![node], deadline))
-    }
-
-    #[cfg(feature = "cluster")]
-    pub fn cluster(
-        runtime: &Handle,
-        seeds: Vec<ConnectionInfo>,
-        deadline: Duration,
-    ) -> RedisResult<Self> {
-        let start = |seed| Node::start(runtime, seed, deadline);
-        let seeds = seeds.into_iter().map(start).collect::<Result<_, _>>()?;
-        let connections = Self::new(runtime, seeds, deadline);
-        connections.route_by_slot()?;
+    pub fn open(runtime: &Handle, layout: Layout, deadline: Duration) -> RedisResult<Arc<Self>> {
+        let seeds = match layout {
+            Layout::Seeds(seeds) => {
+                let role = if seeds.len() > 1 {
+                    Role::Node
+                } else {
+                    Role::Server
+                };
+                let start = |seed| Arc::new(Node::start(runtime, seed, role, deadline));
+                seeds.into_iter().map(start).collect()
+            }
+            Layout::Sentinel { sentinels, primary } => {
+                vec![sentinel::follow(runtime, sentinels, *primary, deadline)?.into()]
+            }
+        };
+        let connections = Arc::new(Self {
+            runtime: runtime.clone(),
+            deadline,
+            seeds,
+            cluster: OnceLock::new(),
+        });
+        if let [only] = &connections.seeds[..] {
+            // The other nodes must be known before this one is lost, even if no hit has needed them.
+            let found = Arc::clone(&only.dialer.found_cluster);
+            let weak = Arc::downgrade(&connections);
+            runtime.spawn(async move {
+                found.notified().await;
+                weak.upgrade().map(|it| it.route_by_slot().is_ok())
+            });
+        } else {
+            connections.route_by_slot()?;
+        }
         Ok(connections)
     }
 
-    pub fn sentinel(
-        runtime: &Handle,
-        sentinels: Vec<ConnectionInfo>,
-        primary: ConnectionInfo,
-        deadline: Duration,
-    ) -> RedisResult<Self> {
-        let node = sentinel::follow(runtime, sentinels, primary, deadline)?;
-        Ok(Self::new(runtime, vec![node], deadline))
-    }
-
-    fn new(runtime: &Handle, seeds: Vec<Node>, deadline: Duration) -> Self {
-        Self {
-            runtime: runtime.clone(),
-            deadline,
-            seeds: seeds.into_iter().map(Arc::new).collect(),
-            cluster: OnceLock::new(),
+    /// The seeds and a cluster's known primaries, or the primary that Sentinel names.
+    pub async fn infos(&self) -> RedisResult<Vec<ConnectionInfo>> {
+        let nodes = self.cluster.get().map(Cluster::nodes);
+        let mut infos = Vec::new();
+        for node in nodes.as_ref().unwrap_or(&self.seeds) {
+            infos.push(node.dialer.clone().server().await?);
         }
+        Ok(infos)
     }
 
-    /// Whether these keys may stand in one command, as far as is known yet.
-    pub fn same_slot(&self, one: &str, other: &str) -> bool {
-        self.cluster.get().is_none()
-            || topology::slot(one.as_bytes()) == topology::slot(other.as_bytes())
+    /// Whether the servers are known to be a cluster by now.
+    pub fn is_cluster(&self) -> bool {
+        self.cluster.get().is_some()
     }
 
     pub fn is_up(&self) -> bool {
@@ -99,12 +103,11 @@ impl Connections {
             None => match self.seeds[0].send(cmd, routing).await {
                 Err(Failure {
                     error,
-                    not_run: Some(cmd),
-                    ..
+                    fate: Fate::Refused(cmd),
                 }) if matches!(error.code(), Some("MOVED" | "ASK" | "CROSSSLOT")) => {
                     match self.route_by_slot() {
                         Ok(cluster) => (cluster, *cmd),
-                        Err(error) => return Err(Failure::before_running(error, *cmd)),
+                        Err(error) => return Err(Failure::not_sent(error)),
                     }
                 }
                 reply => return reply,

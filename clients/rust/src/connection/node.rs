@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Cmd, ConnectionInfo, RedisResult};
+use redis::Cmd;
 use tokio::runtime::Handle;
 
 use super::batch::{Reply, Routing};
-use super::dial::Dialer;
+use super::dial::{Dialer, Role};
+use super::endpoint::Endpoint;
 use super::health::Health;
 use super::lane::Lane;
 use super::worker::Queue;
@@ -21,13 +22,9 @@ pub(super) struct Node {
 
 impl Node {
     /// A server at a fixed address, whose outages are logged.
-    pub fn start(
-        runtime: &Handle,
-        server: ConnectionInfo,
-        deadline: Duration,
-    ) -> RedisResult<Self> {
-        let health = Health::logged(server.addr().to_string());
-        Ok(Self::new(runtime, Dialer::fixed(server, deadline)?, health))
+    pub fn start(runtime: &Handle, server: Endpoint, role: Role, deadline: Duration) -> Self {
+        let health = Health::logged(server.address().to_string());
+        Self::new(runtime, Dialer::fixed(server, role, deadline), health)
     }
 
     pub fn new(runtime: &Handle, dialer: Dialer, health: Health) -> Self {

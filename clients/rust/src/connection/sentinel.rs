@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{ConnectionInfo, ErrorKind, FromRedisValue, RedisResult};
+use redis::{ErrorKind, FromRedisValue, RedisResult};
+use rl_client_core::url::Host;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::bad_setting;
 use super::batch::Routing;
-use super::dial::{Dialer, Whereabouts};
+use super::dial::{Dialer, Role, Whereabouts};
+use super::endpoint::Endpoint;
 use super::health::Health;
 use super::node::Node;
-use super::topology::Address;
 
 const POLL: Duration = Duration::from_millis(500);
 /// The time that a Sentinel has to itself before the next is asked too. Keeping to one avoids going
@@ -23,22 +24,22 @@ const HEAD_START: Duration = Duration::from_millis(50);
 /// The host of `primary` is the name that the Sentinels know it by.
 pub(super) fn follow(
     runtime: &Handle,
-    sentinels: Vec<ConnectionInfo>,
-    primary: ConnectionInfo,
+    sentinels: Vec<Endpoint>,
+    primary: Endpoint,
     deadline: Duration,
 ) -> RedisResult<Node> {
     if sentinels.is_empty() {
         return Err(bad_setting("at least one Sentinel's URL is needed"));
     }
-    let name = Address::of(&primary)
+    let name = primary
+        .host()
         .ok_or_else(|| bad_setting("the primary's URL must have its name in Sentinel as the host"))?
-        .host;
+        .name;
     let start = |sentinel| {
-        let dialer = Dialer::fixed(sentinel, deadline)?;
-        Ok(Node::new(runtime, dialer, Health::default()))
+        let dialer = Dialer::fixed(sentinel, Role::Sentinel, deadline);
+        Node::new(runtime, dialer, Health::default())
     };
-    let sentinels = sentinels.into_iter().map(start);
-    let sentinels = sentinels.collect::<RedisResult<_>>()?;
+    let sentinels = sentinels.into_iter().map(start).collect();
     let (announce, whereabouts) = watch::channel(None);
     let dialer = Dialer::following(whereabouts, deadline);
     let node = Node::new(runtime, dialer, Health::logged(name.clone()));
@@ -56,7 +57,7 @@ struct Watcher {
     /// The one that answered last comes first.
     sentinels: Vec<Node>,
     name: String,
-    primary: ConnectionInfo,
+    primary: Endpoint,
     health: Arc<Health>,
 }
 
@@ -66,7 +67,7 @@ impl Watcher {
         loop {
             match self.ask_any().await {
                 Ok(address) if known.as_ref() != Some(&address) => {
-                    announce.send_replace(Some(Ok(address.with_settings_of(&self.primary))));
+                    announce.send_replace(Some(Ok(self.primary.at(&address))));
                     known = Some(address);
                 }
                 Err(error) if known.is_none() => drop(announce.send_replace(Some(Err(error)))),
@@ -81,7 +82,7 @@ impl Watcher {
         }
     }
 
-    async fn ask_any(&mut self) -> RedisResult<Address> {
+    async fn ask_any(&mut self) -> RedisResult<Host> {
         let questions = self.sentinels.iter().enumerate().map(|(index, sentinel)| {
             let (name, head_start) = (&self.name, HEAD_START * index as u32);
             Box::pin(async move {
@@ -95,10 +96,17 @@ impl Watcher {
     }
 }
 
-async fn ask(sentinel: &Node, name: &str) -> RedisResult<Address> {
+async fn ask(sentinel: &Node, name: &str) -> RedisResult<Host> {
     let question = ("GET-MASTER-ADDR-BY-NAME", name);
     let cmd = redis::cmd("SENTINEL").arg(question).take();
-    let reply = sentinel.send(cmd, Routing::Direct).await?;
+    let reply = match sentinel.send(cmd, Routing::Direct).await {
+        Err(failure) if failure.error.code() == Some("NOAUTH") => {
+            return Err(bad_setting(
+                "the Sentinels want a password: add ?sentinel_password= to the URL",
+            ));
+        }
+        reply => reply?,
+    };
     let unknown = || {
         (
             ErrorKind::Client,
@@ -106,6 +114,6 @@ async fn ask(sentinel: &Node, name: &str) -> RedisResult<Address> {
             name.into(),
         )
     };
-    let (host, port) = Option::from_redis_value(reply)?.ok_or_else(unknown)?;
-    Ok(Address { host, port })
+    let (name, port) = Option::from_redis_value(reply)?.ok_or_else(unknown)?;
+    Ok(Host { name, port })
 }

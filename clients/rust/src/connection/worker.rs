@@ -15,7 +15,7 @@ use redis::{Cmd, RedisError};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::batch::{Batch, Failure, Job, Replies, Reply, Routing};
 use super::dial::{Dialer, ping};
@@ -40,6 +40,8 @@ const LONGEST_WAIT: u64 = 4 * silence::STEPS as u64;
 /// The age at which a connection that gets outage errors is replaced. After a failover the same
 /// name may lead to a server that isn't READONLY.
 const RENEW_AFTER: Duration = Duration::from_secs(1);
+/// How long the replies that were due on an old connection are awaited, once the server answers.
+const LATE_REPLIES: Duration = Duration::from_secs(5);
 /// A connection that was idle for this long is pinged, so that it is never idle for twice as long.
 /// Redis may close one after a second, and a process out of descriptors can't open another.
 pub(super) const IDLE: Duration = Duration::from_millis(400);
@@ -85,7 +87,7 @@ impl Queue {
             // Only a panic ends the task, such as that of a TLS library which was not set up.
             let cause = "rate limiting is down for good: its connection has panicked";
             self.told_of_panic.call_once(|| tracing::error!("{cause}"));
-            Err(Failure::in_doubt(io::Error::other(cause).into()))
+            Err(Failure::in_doubt(io::Error::other(cause).into(), None))
         })
     }
 }
@@ -169,7 +171,7 @@ impl Worker {
                 biased;
                 done = &mut work => return done,
                 Some(job) = self.queue.recv() => {
-                    _ = job.reply.send(Err(Failure::before_running(error.clone(), job.cmd)));
+                    _ = job.reply.send(Err(Failure::not_sent(error.clone())));
                 }
             }
         }
@@ -271,18 +273,23 @@ async fn first_to_answer(
     // as it was, so that the change is still noticed.
     let before = dialer.clone();
     let revived = async move { ping(&mut old).await.ok().map(|()| old) };
-    tokio::select! {
+    let connection = tokio::select! {
         biased;
         Some(old) = revived => {
             *dialer = before;
-            // Their replies came before that of the ping, and say nothing of the server's health now.
-            for (replies, batch) in overdue {
-                if let Some(Ok(replies)) = replies.now_or_never() {
-                    batch.deliver(replies, &Health::default());
-                }
-            }
             old
         }
         new = dialer.dial_until_answered() => new,
+    };
+    tokio::spawn(timeout(LATE_REPLIES, deliver_late(overdue)));
+    connection
+}
+
+async fn deliver_late(overdue: InFlight) {
+    for (replies, batch) in overdue {
+        if let Ok(replies) = replies.await {
+            // They say nothing of the server's health now.
+            batch.deliver(replies, &Health::default());
+        }
     }
 }

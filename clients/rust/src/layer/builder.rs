@@ -5,16 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Response, StatusCode};
+use http::{Response, StatusCode};
+use rl_client_core::{Guard, Headers};
 
 use super::RateLimitLayer;
-use super::address::{Addresses, Networks, Trust, USUAL_HEADERS};
-use super::headers::Headers;
+use super::guard::{Options, Settings};
 use super::key::Key;
 use super::response::Refusal;
-use super::settings::{Options, Scope, Settings};
-use crate::identity::DEFAULT_IPV6_PREFIX;
-use crate::rules::names;
 use crate::{Error, Identity, IntoRule, Limiter, Rules};
 
 /// Settings for a [`RateLimitLayer`]. [`build`](Self::build) reports the first bad one.
@@ -38,28 +35,18 @@ use crate::{Error, Identity, IntoRule, Limiter, Rules};
 pub struct LayerBuilder {
     limiter: Limiter,
     rules: Vec<(Key, Result<Rules, Error>)>,
-    unparsed: Unparsed,
+    /// The options of the core's guard, with one pair for each entry of a list.
+    pairs: Vec<(&'static str, String)>,
     options: Options,
-}
-
-/// The settings that `build` parses.
-#[derive(Default)]
-struct Unparsed {
-    trusted_proxies: Vec<String>,
-    trusted_hops: usize,
-    address_header: Option<String>,
-    ipv6_prefix: Option<u8>,
-    allowed: Vec<String>,
-    methods: Option<Vec<String>>,
 }
 
 impl LayerBuilder {
     pub(super) fn new(limiter: Limiter) -> Self {
-        let (rules, unparsed, options) = Default::default();
+        let (rules, pairs, options) = Default::default();
         Self {
             limiter,
             rules,
-            unparsed,
+            pairs,
             options,
         }
     }
@@ -115,23 +102,20 @@ impl LayerBuilder {
     /// Gives each method and route its own quota. The route is axum's whole template, tonic's call
     /// or a [`Route`](super::Route). Requests that match none share one quota.
     pub fn per_route(mut self) -> Self {
-        self.options.scope = Scope::Route;
+        self.options.is_per_route = true;
         self
     }
 
     /// Gives the routes behind this layer one quota, apart from equal rules elsewhere.
-    pub fn group(mut self, name: &str) -> Self {
-        self.options.scope = Scope::Group(names::scope(name).into());
-        self
+    pub fn group(self, name: &str) -> Self {
+        self.set("group", [name])
     }
 
     /// Limits only requests with these methods. GET includes HEAD.
-    pub fn methods(mut self, methods: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.unparsed
-            .methods
-            .get_or_insert_default()
-            .extend(texts(methods));
-        self
+    pub fn methods(self, methods: impl IntoIterator<Item = impl ToString>) -> Self {
+        // An empty list is an error, as empty text is.
+        let methods: Vec<_> = methods.into_iter().map(|it| it.to_string()).collect();
+        self.set("methods", [methods.join(",")])
     }
 
     /// Doesn't limit the requests that pass the test.
@@ -149,46 +133,44 @@ impl LayerBuilder {
 
     /// Reads the client's address from this header alone, in place of `X-Forwarded-For`:
     /// `Forwarded`, `X-Real-IP`, `CF-Connecting-IP` or any other that your proxy always sets.
-    pub fn address_header(mut self, name: &str) -> Self {
-        self.unparsed.address_header = Some(name.trim().into());
-        self
+    pub fn address_header(self, name: &str) -> Self {
+        self.set("address_header", [name])
     }
 
     /// Believes the address header from these networks, besides loopback and Unix sockets.
-    pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.unparsed.trusted_proxies.extend(texts(networks));
-        self
+    pub fn trusted_proxies(self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.set("trusted_proxies", networks)
     }
 
     /// Takes the `hops`th entry of the address header from the right, whoever the peer is: for a
     /// service that can only be reached through that many proxies.
-    pub fn trusted_hops(mut self, hops: usize) -> Self {
-        self.unparsed.trusted_hops = hops;
-        self
+    pub fn trusted_hops(self, hops: usize) -> Self {
+        self.set("trusted_hops", [hops])
     }
 
     /// IPv6 clients share a quota if this many leading bits are equal. The default is 56.
-    pub fn ipv6_prefix(mut self, length: u8) -> Self {
-        self.unparsed.ipv6_prefix = Some(length);
-        self
+    pub fn ipv6_prefix(self, length: u8) -> Self {
+        self.set("ipv6_prefix", [length])
     }
 
-    /// Doesn't limit the clients in these networks.
-    pub fn allow(mut self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.unparsed.allowed.extend(texts(networks));
-        self
+    /// Doesn't limit the clients in these networks. A ban of their user or key still stops them.
+    pub fn allow(self, networks: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.set("allow", networks)
     }
 
     /// Doesn't limit these paths. One that ends in `*` stands for all that start like it.
-    pub fn exempt(mut self, paths: impl IntoIterator<Item = impl ToString>) -> Self {
-        self.options.exempt_paths.extend(texts(paths));
-        self
+    pub fn exempt(self, paths: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.set("exempt", paths)
     }
 
     /// The style of the rate-limit headers. The default is `X-RateLimit-*`.
-    pub fn headers(mut self, style: Headers) -> Self {
-        self.options.headers = style;
-        self
+    pub fn headers(self, style: Headers) -> Self {
+        let style = match style {
+            Headers::XRateLimit => "x-ratelimit",
+            Headers::Ietf => "ietf",
+            Headers::None => "none",
+        };
+        self.set("headers", [style])
     }
 
     /// Leaves out the rate-limit headers. A refusal still has `Retry-After`.
@@ -222,81 +204,28 @@ impl LayerBuilder {
 
     /// Checks the settings.
     pub fn build(self) -> Result<RateLimitLayer, Error> {
-        let (given, options) = (self.unparsed, self.options);
-        if self.rules.is_empty() && options.choosers.is_empty() {
-            return invalid("the layer has no rules");
+        if self.rules.is_empty() && self.options.choosers.is_empty() {
+            return Err(Error::Invalid("the layer has no rules".into()));
         }
-        let is_bad = |path: &&String| {
-            !path.starts_with('/') || path.strip_suffix('*').unwrap_or(path).contains('*')
-        };
-        if let Some(path) = options.exempt_paths.iter().find(is_bad) {
-            return invalid(format!(
-                "bad exempt path {path:?}: it must start with /, and may end in *"
-            ));
-        }
-        if matches!(&options.scope, Scope::Group(name) if name.is_empty()) {
-            return invalid("the group's name is empty");
+        if self.pairs.contains(&("group", String::new())) {
+            return Err(Error::Invalid("the group's name is empty".into()));
         }
         let checked = |(key, rules): (Key, Result<_, _>)| key.validate().and(Ok((key, rules?)));
-        let rules = self.rules.into_iter().map(checked);
-        Ok(RateLimitLayer(Arc::new(Settings {
-            limiter: self.limiter,
-            rules: rules.collect::<Result<_, _>>()?,
-            addresses: given.addresses()?.into(),
-            has_address_settings: !given.trusted_proxies.is_empty()
-                || given.trusted_hops > 0
-                || given.address_header.is_some()
-                || given.ipv6_prefix.is_some(),
-            allowed: Networks::parse("allow", &given.allowed)?,
-            methods: given.methods.as_deref().map(parse_methods).transpose()?,
-            options,
-        })))
+        let rules = self
+            .rules
+            .into_iter()
+            .map(checked)
+            .collect::<Result<_, _>>()?;
+        // The keys give it each request's rules, since they may have conditions.
+        let guard = Guard::new(Vec::new(), &self.pairs, 0)?;
+        let settings = Settings::new(self.limiter, guard, rules, self.options);
+        Ok(RateLimitLayer(Arc::new(settings)))
     }
-}
 
-impl Unparsed {
-    fn addresses(&self) -> Result<Addresses, Error> {
-        let ipv6_prefix = self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX);
-        if !(1..=128).contains(&ipv6_prefix) {
-            return invalid(format!("bad ipv6_prefix {ipv6_prefix}: expected 1 to 128"));
-        }
-        let proxies = Networks::parse("trusted_proxies", &self.trusted_proxies)?;
-        let trust = match self.trusted_hops {
-            0 => Trust::Proxies(proxies),
-            hops if proxies.is_empty() => Trust::Hops(hops),
-            _ => return invalid("set either trusted_proxies or trusted_hops, not both"),
-        };
-        let header = match &self.address_header {
-            None => USUAL_HEADERS[0].clone(),
-            Some(name) => name
-                .parse()
-                .or_else(|_| invalid(format!("bad address_header {name:?}")))?,
-        };
-        Ok(Addresses::new(trust, header, ipv6_prefix))
+    fn set(mut self, name: &'static str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        (self.pairs).extend(values.into_iter().map(|value| (name, value.to_string())));
+        self
     }
-}
-
-fn invalid<T>(cause: impl Into<String>) -> Result<T, Error> {
-    Err(Error::Invalid(cause.into()))
-}
-
-fn parse_methods(names: &[String]) -> Result<Vec<Method>, Error> {
-    let parse = |name: &String| {
-        let method = name.to_ascii_uppercase().parse();
-        method.or_else(|_| invalid(format!("bad method {name:?}")))
-    };
-    let mut methods = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    if methods.is_empty() {
-        return invalid("the list of methods is empty");
-    }
-    if methods.contains(&Method::GET) {
-        methods.push(Method::HEAD);
-    }
-    Ok(methods)
-}
-
-fn texts(items: impl IntoIterator<Item = impl ToString>) -> impl Iterator<Item = String> {
-    items.into_iter().map(|item| item.to_string().trim().into())
 }
 
 impl fmt::Debug for LayerBuilder {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use http::HeaderName;
 use http::request::Parts;
+use rl_client_core::guard::Path;
+use rl_client_core::{Charges, Missing};
 
 use super::request;
-use crate::{Error, Identity};
+use crate::{Error, Identity, Rules};
 
-type Extract = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
+type Extract = Arc<dyn Fn(&Parts) -> Option<Identity> + Send + Sync>;
 pub(super) type Test = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 
 /// Takes a rule's identity from the request.
@@ -29,7 +31,7 @@ pub struct Key {
     source: Source,
     /// The identity's kind.
     kind: String,
-    missing: Missing,
+    missing: Option<Missing>,
     condition: Option<Test>,
 }
 
@@ -38,22 +40,7 @@ enum Source {
     Address,
     Path,
     Header(Option<HeaderName>),
-    Plain(Extract),
-    Secret(Extract),
-}
-
-/// What a rule does with a request that lacks its identity, or has an empty one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Missing {
-    /// Limits it by its client address, so that one anonymous caller can't use up everyone's quota.
-    #[default]
-    Address,
-    /// Limits all such requests by one quota.
-    Shared,
-    /// Leaves the rule out.
-    Skip,
-    /// Refuses the request.
-    Deny,
+    Function(Extract),
 }
 
 impl Key {
@@ -76,22 +63,22 @@ impl Key {
 
     /// The user's id, as [`Identity::user`].
     pub fn user<T: ToString>(find: impl Fn(&Parts) -> Option<T> + Send + Sync + 'static) -> Self {
-        Self::new("user", Source::Plain(as_text(find)))
+        Self::new("user", function(find, Identity::user))
     }
 
     /// Any other text, as [`Identity::id`].
     pub fn id<T: ToString>(find: impl Fn(&Parts) -> Option<T> + Send + Sync + 'static) -> Self {
-        Self::new("id", Source::Plain(as_text(find)))
+        Self::new("id", function(find, Identity::id))
     }
 
     /// Text that must not be readable in a key, as [`Identity::secret`].
     pub fn secret<T: ToString>(find: impl Fn(&Parts) -> Option<T> + Send + Sync + 'static) -> Self {
-        Self::new("secret", Source::Secret(as_text(find)))
+        Self::new("secret", function(find, Identity::secret))
     }
 
     /// What to do with a request that lacks the identity.
     pub fn missing(mut self, missing: Missing) -> Self {
-        self.missing = missing;
+        self.missing = Some(missing);
         self
     }
 
@@ -105,7 +92,7 @@ impl Key {
         Self {
             source,
             kind: kind.into(),
-            missing: Missing::default(),
+            missing: None,
             condition: None,
         }
     }
@@ -119,43 +106,52 @@ impl Key {
         }
     }
 
-    pub(super) fn identify(&self, request: &Parts, address: &Identity) -> Identified {
+    /// Adds rules to a request's charges, on the identity that this key finds.
+    pub(super) fn charge(
+        &self,
+        rules: &Rules,
+        request: &Parts,
+        (address, scope): (&Identity, Option<&Arc<str>>),
+        charges: &mut Charges,
+    ) {
         if self.condition.as_ref().is_some_and(|test| !test(request)) {
-            return Identified::Skip;
+            return;
         }
-        let kind = self.kind.as_str();
-        let text = |find: &Extract| find(request).filter(|text| !text.is_empty());
-        let found = match &self.source {
-            Source::Address => return Identified::ByAddress,
-            Source::Path => Some(Identity::path(request::decoded_path(request))),
-            Source::Header(name) => name
-                .as_ref()
-                .and_then(|name| request.headers.get(name))
-                .filter(|value| !value.as_bytes().trim_ascii().is_empty())
-                .map(|value| Identity::of_header(kind, value.as_bytes())),
-            Source::Plain(find) => text(find).map(|text| Identity::new(kind, text.as_bytes())),
-            Source::Secret(find) => text(find).map(Identity::secret),
-        };
-        let anonymous = |value: &str| Identity::new(&format!("no-{kind}"), value.as_bytes());
-        match (found, self.missing) {
-            (Some(identity), _) => Identified::As(identity),
-            (None, Missing::Address) => Identified::As(anonymous(&address.as_str()["ip:".len()..])),
-            (None, Missing::Shared) => Identified::As(anonymous("")),
-            (None, Missing::Skip) => Identified::Skip,
-            (None, Missing::Deny) => Identified::Deny,
+        let found = self.identify(request, address);
+        for rule in rules.iter() {
+            let missing = self.missing.unwrap_or(rule.get_missing());
+            match &found {
+                Some(identity) => charges.add(identity, rule, scope),
+                None => charges.add_lacking(&self.kind, missing, address, rule, scope),
+            }
+        }
+    }
+
+    fn identify(&self, request: &Parts, address: &Identity) -> Option<Identity> {
+        match &self.source {
+            Source::Address => Some(address.clone()),
+            Source::Path => {
+                let path = Path::Encoded(request::path(request).as_bytes());
+                Some(Identity::path(path.decoded()))
+            }
+            Source::Header(name) => {
+                let name = name.as_ref()?;
+                let value = request.headers.get(name)?.as_bytes().trim_ascii();
+                (!value.is_empty()).then(|| Identity::header(name.as_str(), value))
+            }
+            Source::Function(find) => find(request),
         }
     }
 }
 
-pub(super) enum Identified {
-    ByAddress,
-    As(Identity),
-    Skip,
-    Deny,
-}
-
-fn as_text<T: ToString>(find: impl Fn(&Parts) -> Option<T> + Send + Sync + 'static) -> Extract {
-    Arc::new(move |request| find(request).map(|value| value.to_string()))
+fn function<T: ToString>(
+    find: impl Fn(&Parts) -> Option<T> + Send + Sync + 'static,
+    identity: fn(String) -> Identity,
+) -> Source {
+    Source::Function(Arc::new(move |request| {
+        let text = find(request)?.to_string();
+        (!text.is_empty()).then(|| identity(text))
+    }))
 }
 
 impl fmt::Debug for Key {

@@ -1,15 +1,12 @@
 //! The tower layer, for axum, hyper and tonic.
 
-mod address;
 mod body;
 mod builder;
-mod headers;
+mod guard;
 mod key;
-mod nesting;
 mod request;
 mod response;
 mod service;
-mod settings;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,14 +18,15 @@ use tower_layer::Layer;
 
 pub use body::ResponseBody;
 pub use builder::LayerBuilder;
-pub use headers::Headers;
-pub use key::{Key, Missing};
-pub use request::{Peer, Route, is_preflight, normal_path};
+pub use key::Key;
+pub use request::{Route, is_preflight, normal_path};
 pub use response::Refusal;
+pub use rl_client_core::guard::Peer;
+pub use rl_client_core::{Headers, Missing};
 pub use service::RateLimit;
 
 use crate::{Decision, Error, IntoRule, Limiter};
-use settings::Settings;
+use guard::Settings;
 
 /// Limits the requests to a service.
 ///
@@ -76,21 +74,22 @@ impl RateLimitLayer {
     /// Charges a request as the layer would, for code that answers by itself, such as a gateway.
     /// `None` if no rule applies. Preflights and slots are left to the caller.
     pub async fn decide(&self, request: &Parts) -> Option<Decision> {
-        self.0.decide(request).await
+        let visit = self.0.visit(request, true);
+        let scope = self.0.scope(request);
+        self.0.decide(request, &visit, scope).await
     }
 
     /// The layer's response to a request that was not allowed, with all its headers.
     pub fn refusal(&self, request: &Parts, decision: &Decision) -> Response<Bytes> {
-        let mut response = Refusal { request, decision }.response(self.0.options.respond.as_ref());
+        let mut response = self.0.refusal(request, decision);
         self.add_headers(response.headers_mut(), decision);
         response
     }
 
     /// Writes the figures of the tightest rule, unless `headers` has tighter ones already.
     pub fn add_headers(&self, headers: &mut HeaderMap, decision: &Decision) {
-        if let Some((rule, answer)) = decision.tightest() {
-            let (style, now) = (self.0.options.headers, self.0.limiter.now());
-            style.write(headers, rule, answer, now);
+        if let Some(tightest) = decision.as_ref().tightest() {
+            response::write_headers(headers, |own| self.0.guard.headers().change(tightest, own));
         }
     }
 }

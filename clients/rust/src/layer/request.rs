@@ -1,35 +1,12 @@
 //! What the layer reads from a request, and where each framework keeps it.
 
 use std::borrow::Cow;
-use std::net::{IpAddr, SocketAddr};
 
 use http::request::Parts;
-use http::{Method, header};
-use percent_encoding::percent_decode_str;
-
-use crate::identity::resolve_path;
-use crate::rules::names;
-
-/// The scope that all requests without a route share, so that invented paths buy no quota.
-pub(super) const UNMATCHED: &str = "unmatched";
-
-/// The other end of a request's connection.
-///
-/// The layer finds it by itself under axum (with `ConnectInfo<SocketAddr>`) and tonic. Under plain
-/// hyper, or axum on a Unix socket, insert it in the request's extensions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Peer {
-    /// A TCP peer.
-    Ip(IpAddr),
-    /// A Unix socket, which is trusted as a proxy.
-    Unix,
-}
-
-impl From<SocketAddr> for Peer {
-    fn from(socket: SocketAddr) -> Self {
-        Self::Ip(socket.ip())
-    }
-}
+use http::{HeaderMap, Method, header};
+use rl_client_core::guard::{Path, Peer};
+use rl_client_core::resolve_path;
+use rl_client_core::rule::names;
 
 /// The template of the route that a request matched, such as `/users/{id}`.
 ///
@@ -44,7 +21,7 @@ pub(super) fn peer(request: &Parts) -> Option<Peer> {
         return Some(*peer);
     }
     #[cfg(feature = "axum")]
-    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
+    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<std::net::SocketAddr>>() {
         return Some(info.0.into());
     }
     tonic_peer(request)
@@ -78,14 +55,18 @@ pub(super) fn path(request: &Parts) -> &str {
     request.uri.path()
 }
 
-pub(super) fn decoded_path(request: &Parts) -> Cow<'_, [u8]> {
-    percent_decode_str(path(request)).into()
+/// The lines of the headers that are wanted, as the core reads them.
+pub(super) fn lines(headers: &HeaderMap, is_wanted: impl Fn(&str) -> bool) -> Vec<(&[u8], &[u8])> {
+    let wanted = headers.iter().filter(|(name, _)| is_wanted(name.as_str()));
+    wanted
+        .map(|(name, value)| (name.as_ref(), value.as_bytes()))
+        .collect()
 }
 
 /// The path of a URI as [`Key::path`](super::Key::path) takes it: percent-decoded once, and without
 /// `//`, `.`, `..` and a trailing slash.
 pub fn normal_path(path: &str) -> Vec<u8> {
-    resolve_path(&Cow::from(percent_decode_str(path)))
+    resolve_path(&Path::Encoded(path.as_bytes()).decoded())
 }
 
 /// The scope of the request's route.
@@ -95,7 +76,7 @@ pub(super) fn route(request: &Parts) -> String {
         return names::route("POST", path(request));
     }
     let scope = |template| names::route(request.method.as_str(), template);
-    template(request).map_or(UNMATCHED.into(), scope)
+    template(request).map_or(names::UNMATCHED.into(), scope)
 }
 
 /// tonic has no template, or one for a whole service. Whether a call exists shows in its response.

@@ -1,13 +1,13 @@
 //! The responses to requests that are turned away.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use rl_client_core::{self as core, HeaderChange, Headers};
 
-use crate::{Decision, Rule};
+use super::request::lines;
+use crate::Decision;
 
 const GRPC_RESOURCE_EXHAUSTED: u16 = 8;
 const GRPC_UNIMPLEMENTED: &str = "12";
@@ -28,28 +28,17 @@ pub struct Refusal<'a> {
 impl Refusal<'_> {
     /// 429, or 503 if an outage is the only reason.
     pub fn status(&self) -> StatusCode {
-        if self.is_outage() {
-            StatusCode::SERVICE_UNAVAILABLE
-        } else {
-            StatusCode::TOO_MANY_REQUESTS
-        }
+        let status = self.cause().and_then(|it| it.status.try_into().ok());
+        status.unwrap_or(StatusCode::TOO_MANY_REQUESTS)
     }
 
     /// The wait in whole seconds, rounded up and at least 1; `None` if waiting won't help.
     pub fn retry_after(&self) -> Option<u64> {
-        self.decision.retry_after().map(advised_seconds)
+        self.cause()?.retry_after
     }
 
-    fn is_outage(&self) -> bool {
-        self.decision.refused_by_outage()
-    }
-
-    fn message(&self) -> &'static str {
-        if self.is_outage() {
-            "Rate limiting is unavailable"
-        } else {
-            "Too many requests"
-        }
+    fn cause(&self) -> Option<core::Refusal<'_>> {
+        self.decision.as_ref().refusal()
     }
 
     pub(super) fn response(&self, custom: Option<&Respond>) -> Response<Bytes> {
@@ -68,21 +57,17 @@ impl Refusal<'_> {
     }
 
     fn json(&self) -> Response<Bytes> {
-        let detail = self.message();
-        let wait = self.retry_after().map_or("null".into(), |s| s.to_string());
-        let rule = self.decision.refusing_rule().map(Rule::label);
-        let rule = serde_json::Value::from(rule);
-        let body = format!(r#"{{"detail":"{detail}","retry_after":{wait},"rule":{rule}}}"#);
+        let body = self.cause().map(|it| it.body()).unwrap_or_default();
         let mut response = Response::new(body.into());
         *response.status_mut() = self.status();
-        let json = HeaderValue::from_static("application/json");
+        let json = HeaderValue::from_static(core::Refusal::CONTENT_TYPE);
         response.headers_mut().insert(CONTENT_TYPE, json);
         response
     }
 
     /// A response of trailers only, which is how gRPC reports an error.
     fn grpc(&self, content_type: HeaderValue) -> Response<Bytes> {
-        let code = if self.is_outage() {
+        let code = if self.decision.refused_by_outage() {
             GRPC_UNAVAILABLE
         } else {
             GRPC_RESOURCE_EXHAUSTED
@@ -91,7 +76,8 @@ impl Refusal<'_> {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, content_type);
         headers.insert("grpc-status", code.into());
-        headers.insert("grpc-message", HeaderValue::from_static(self.message()));
+        let message = self.cause().map_or("", |it| it.detail);
+        headers.insert("grpc-message", HeaderValue::from_static(message));
         // A negative pushback tells the caller not to try again.
         let pushback = match self.decision.retry_after() {
             Some(wait) => i32::try_from(wait.as_millis()).unwrap_or(i32::MAX),
@@ -109,10 +95,22 @@ pub(super) fn is_unimplemented(headers: &HeaderMap) -> bool {
         .is_some_and(|code| code == GRPC_UNIMPLEMENTED)
 }
 
-pub(super) fn advised_seconds(wait: Duration) -> u64 {
-    seconds_up(wait).max(1)
-}
-
-pub(super) fn seconds_up(duration: Duration) -> u64 {
-    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
+/// Makes the change that `change` chooses, given the rate-limit headers that are there already.
+pub(super) fn write_headers(
+    headers: &mut HeaderMap,
+    change: impl FnOnce(&[(&[u8], &[u8])]) -> HeaderChange,
+) {
+    let own = lines(headers, |name| Headers::NAMES.contains(&name));
+    let (change, has_own) = (change(&own), !own.is_empty());
+    if has_own {
+        change
+            .names
+            .iter()
+            .for_each(|name| _ = headers.remove(*name));
+    }
+    for (name, value) in change.lines {
+        if let Ok(value) = HeaderValue::try_from(value) {
+            headers.append(HeaderName::from_static(name), value);
+        }
+    }
 }

@@ -1,17 +1,16 @@
 //! The way of one request through the layer.
 
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
+use rl_client_core::guard::Visit;
+use rl_client_core::rule::names;
 use tower_service::Service;
 
-use super::nesting::Outer;
-use super::response::is_unimplemented;
-use super::settings::Scope;
+use super::response::{is_unimplemented, write_headers};
 use super::{RateLimitLayer, ResponseBody, request};
 use crate::Decision;
 
@@ -44,36 +43,30 @@ where
         let clone = self.inner.clone();
         let mut inner = std::mem::replace(&mut self.inner, clone);
         let (mut parts, body) = request.into_parts();
-        if layer.0.has_address_settings {
-            parts.extensions.insert(Arc::clone(&layer.0.addresses));
-        }
         Box::pin(async move {
-            let decision = if request::is_preflight(&parts) && body.is_end_stream() {
-                None
-            } else {
-                layer.decide(&parts).await
-            };
-            let Some(decision) = decision else {
+            let settings = &*layer.0;
+            let visit = settings.visit(&parts, !body.is_end_stream());
+            if settings.guard.has_address_options() {
+                parts.extensions.insert(visit.client.clone());
+            }
+            let judged = settings
+                .decide(&parts, &visit, settings.scope(&parts))
+                .await;
+            let Some(decision) = judged else {
                 let response = inner.call(Request::from_parts(parts, body)).await?;
                 return Ok(response.map(|body| ResponseBody::passed(body, None)));
             };
             if !decision.allowed() {
-                return Ok(layer.refuse(&parts, &decision).await);
+                return Ok(layer.refuse(&parts, &decision));
             }
 
-            let limiter = &layer.0.limiter;
-            let slot = decision
-                .holds_slots()
-                .then(|| limiter.hold_within(decision.clone(), parts.extensions.get().cloned()));
+            let (record, place) = (decision.record(), decision.place());
+            let slot =
+                (decision.as_ref().holds_slots()).then(|| settings.limiter.hold(decision.clone()));
+            parts.extensions.insert(record.clone());
             let may_be_unmatched =
-                matches!(layer.0.options.scope, Scope::Route) && request::is_routed_by_path(&parts);
+                settings.options.is_per_route && request::is_routed_by_path(&parts);
             let kept = may_be_unmatched.then(|| Box::new(parts.clone()));
-            let own = Outer {
-                limiter: limiter.clone(),
-                decision: decision.clone(),
-                next: parts.extensions.remove().map(Box::new),
-            };
-            parts.extensions.insert(own);
             parts.extensions.insert(decision.clone());
             if let Some(slot) = &slot {
                 parts.extensions.insert(slot.clone());
@@ -82,51 +75,49 @@ where
             let result = inner.call(Request::from_parts(parts, body)).await;
             let status =
                 (result.as_ref()).map_or(StatusCode::INTERNAL_SERVER_ERROR, Response::status);
-            if layer
-                .0
-                .options
-                .refund_if
-                .as_ref()
-                .is_some_and(|test| test(status))
-            {
-                // Not `refund`, which would free the slots before the response has ended.
-                _ = Box::pin(limiter.settle(&decision, 0)).await;
+            if (settings.options.refund_if.as_ref()).is_some_and(|test| test(status)) {
+                let agreeing = {
+                    let mut contents = record.lock();
+                    contents.agreeing.extend(place);
+                    contents.agreeing.clone()
+                };
+                record
+                    .start(|core, record| core.give_back(record, &agreeing))
+                    .await;
             }
             let mut response = result?;
-            let mut decision = decision;
-            if let Some(parts) = kept.filter(|_| is_unimplemented(response.headers()))
-                && let Some(moved) = Box::pin(layer.move_to_unmatched(&parts, &decision)).await
-            {
-                if !moved.allowed() {
-                    return Ok(layer.refuse(&parts, &moved).await);
+            if let Some(parts) = kept.filter(|_| is_unimplemented(response.headers())) {
+                record
+                    .start(|core, record| core.give_back(record, place.as_slice()))
+                    .await;
+                if let Some(refusal) = Box::pin(layer.charge_as_unmatched(&parts, &visit)).await {
+                    return Ok(layer.refuse(&parts, &refusal));
                 }
-                decision = moved;
             }
-            if !decision.was_taken_back() {
-                layer.add_headers(response.headers_mut(), &decision);
-            }
+            write_headers(response.headers_mut(), |own| {
+                record.lock().record.headers(own)
+            });
             Ok(response.map(|body| ResponseBody::passed(body, slot)))
         })
     }
 }
 
 impl RateLimitLayer {
-    /// A request that any layer refuses is charged by none.
-    async fn refuse<B>(&self, request: &Parts, decision: &Decision) -> Response<ResponseBody<B>> {
-        if let Some(outer) = request.extensions.get::<Outer>() {
-            Box::pin(outer.take_back()).await;
-        }
-        self.refusal(request, decision).map(ResponseBody::refusal)
+    fn refuse<B>(&self, request: &Parts, decision: &Decision) -> Response<ResponseBody<B>> {
+        let mut response = self.0.refusal(request, decision);
+        write_headers(response.headers_mut(), |own| {
+            decision.record().lock().record.headers(own)
+        });
+        response.map(ResponseBody::refusal)
     }
 
-    /// Charges a gRPC call that turned out not to exist to the scope that all such calls share.
-    async fn move_to_unmatched(&self, request: &Parts, hit: &Decision) -> Option<Decision> {
-        let limiter = &self.0.limiter;
-        limiter.take_back(hit).await;
-        let scope = Some(request::UNMATCHED.into());
-        let moved = self.0.decide_in(scope, request).await?;
-        drop(limiter.hold(moved.clone()));
-        Some(moved)
+    /// Charges a gRPC call that turned out not to exist to the scope that all such calls share, and
+    /// gives the decision if that refuses it.
+    async fn charge_as_unmatched(&self, request: &Parts, visit: &Visit) -> Option<Decision> {
+        let scope = self.0.guard.scope(Some(names::UNMATCHED));
+        let decision = self.0.decide(request, visit, scope).await?;
+        drop(self.0.limiter.hold(decision.clone()));
+        (!decision.allowed()).then_some(decision)
     }
 }
 

@@ -1,17 +1,20 @@
 //! The limiter's settings.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use redis::{ConnectionInfo, IntoConnectionInfo, RedisResult};
-use tokio::runtime::Handle;
+use rl_client_core::url::StoreUrl;
+use rl_client_core::{self as core, Settings};
 
-use super::memory::{Clock, Memory};
-use super::{Decision, Limiter, Shared};
-use crate::background::Background;
-use crate::connection::Connections;
+use super::driver::{Clock, Driver};
+use super::{Decision, Limiter, Shared, thread};
+use crate::connection::{Connections, Endpoint, Layout};
 use crate::{Error, OnError};
+
+const LEAST_MEMORY: usize = 1 << 16;
 
 pub(super) type Observer = Box<dyn Fn(&Decision) + Send + Sync>;
 
@@ -36,29 +39,25 @@ pub(super) type Observer = Box<dyn Fn(&Decision) + Send + Sync>;
 /// ```
 #[must_use]
 pub struct LimiterBuilder {
-    pub(super) prefix: String,
-    pub(super) deadline: Duration,
-    pub(super) on_error: OnError,
+    core: Settings,
+    deadline: Duration,
     pub(super) on_decision: Option<Observer>,
-    memory_bytes: usize,
     clock: Clock,
 }
 
 impl LimiterBuilder {
     pub(super) fn new() -> Self {
         Self {
-            prefix: "rl:".into(),
+            core: Settings::default(),
             deadline: Duration::from_millis(250),
-            on_error: OnError::default(),
             on_decision: None,
-            memory_bytes: 32 << 20,
             clock: Arc::new(SystemTime::now),
         }
     }
 
     /// The start of every key, without braces. The default is `rl:`.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
+        self.core.prefix = prefix.into();
         self
     }
 
@@ -71,7 +70,7 @@ impl LimiterBuilder {
 
     /// The outage policy of rules that have none of their own. The default is [`OnError::Local`].
     pub fn on_error(mut self, policy: OnError) -> Self {
-        self.on_error = policy;
+        self.core.on_error = policy;
         self
     }
 
@@ -84,28 +83,31 @@ impl LimiterBuilder {
     /// The most that the memory store holds, for `memory://` and [`OnError::Local`]. The default is
     /// 32 MiB.
     pub fn memory_bytes(mut self, bytes: usize) -> Self {
-        self.memory_bytes = bytes;
+        self.core.memory_bytes = bytes;
         self
     }
 
-    /// The clock of the memory store and of `X-RateLimit-Reset`, so that a test can move time.
-    /// Redis keeps its own.
+    /// The clock of the memory store, so that a test can move time. Redis keeps its own.
     pub fn clock(mut self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         self.clock = Arc::new(now);
         self
     }
 
-    /// A limiter on `memory://`, or on a server given by its URL or by
-    /// `client.get_connection_info().clone()`. If that is a node of a cluster, the limiter learns
-    /// of the others from it.
+    /// A limiter on a URL, or on the server of `client.get_connection_info().clone()`. Any node of a
+    /// cluster leads to the others.
     ///
     /// It connects in the background, so a server that is down is no error here.
-    pub fn open(self, store: impl IntoStore) -> Result<Limiter, Error> {
-        let server = store.into_server()?;
-        self.build(|runtime, deadline| {
-            let connect = |server| Connections::single(runtime, server, deadline);
-            server.map(connect).transpose()
-        })
+    pub fn open(mut self, store: impl IntoStore) -> Result<Limiter, Error> {
+        let layout = match store.into_store()? {
+            Given::Url(StoreUrl::Memory { max_keys }) => {
+                let bytes = max_keys.map(|keys| Settings::bytes_for(keys).max(LEAST_MEMORY));
+                self.core.memory_bytes = bytes.unwrap_or(self.core.memory_bytes);
+                None
+            }
+            Given::Url(StoreUrl::Redis(url)) => Some(Layout::of(&url)?),
+            Given::Server(server) => Some(Layout::Seeds(endpoints([*server])?)),
+        };
+        self.build(layout)
     }
 
     /// A limiter on the cluster that `seeds` belong to, which starts as long as one of them is up.
@@ -115,8 +117,7 @@ impl LimiterBuilder {
         self,
         seeds: impl IntoIterator<Item = impl IntoConnectionInfo>,
     ) -> Result<Limiter, Error> {
-        let seeds = each_info(seeds)?;
-        self.build(|runtime, deadline| Connections::cluster(runtime, seeds, deadline).map(Some))
+        self.build(Some(Layout::Seeds(endpoints(seeds)?)))
     }
 
     /// A limiter on the primary that the `sentinels` name. `primary` is its URL with its name in
@@ -126,90 +127,94 @@ impl LimiterBuilder {
         sentinels: impl IntoIterator<Item = impl IntoConnectionInfo>,
         primary: impl IntoConnectionInfo,
     ) -> Result<Limiter, Error> {
-        let (sentinels, primary) = (each_info(sentinels)?, primary.into_connection_info()?);
-        self.build(|runtime, deadline| {
-            Connections::sentinel(runtime, sentinels, primary, deadline).map(Some)
-        })
+        let (sentinels, primary) = (endpoints(sentinels)?, Endpoint::new(primary)?.into());
+        self.build(Some(Layout::Sentinel { sentinels, primary }))
     }
 
-    fn build(
-        self,
-        connect: impl FnOnce(&Handle, Duration) -> RedisResult<Option<Connections>>,
-    ) -> Result<Limiter, Error> {
-        let (prefix, deadline) = (&self.prefix, self.deadline);
-        if prefix.contains(['{', '}']) {
-            return Err(Error::Invalid(format!(
-                "bad prefix {prefix:?}: braces would become the keys' hash tag"
-            )));
-        }
+    fn build(self, layout: Option<Layout>) -> Result<Limiter, Error> {
+        let deadline = self.deadline;
         if deadline < Duration::from_millis(1) {
             return Err(Error::Invalid(format!(
                 "bad deadline {deadline:?}: it must be at least 1 ms"
             )));
         }
-        if self.memory_bytes < 1 << 16 {
-            let bytes = self.memory_bytes;
+        if self.core.memory_bytes < LEAST_MEMORY {
+            let bytes = self.core.memory_bytes;
             return Err(Error::Invalid(format!(
-                "bad memory_bytes {bytes}: it must be at least 65536"
+                "bad memory_bytes {bytes}: it must be at least {LEAST_MEMORY}"
             )));
         }
-        let background = Background::start().map_err(redis::RedisError::from)?;
+        let core = core::Limiter::new(Settings {
+            location: layout.as_ref().map(Layout::location),
+            seed: RandomState::new().hash_one(std::process::id()),
+            ..self.core.clone()
+        })?;
+        let (runtime, stop) = thread::start().map_err(redis::RedisError::from)?;
+        let connect = |layout| Connections::open(&runtime, layout, deadline);
+        let connections = layout.map(connect).transpose()?;
         Ok(Limiter(Arc::new(Shared {
-            connections: connect(&background.runtime, deadline)?,
-            memory: Memory::new(self.memory_bytes, Arc::clone(&self.clock)),
+            driver: Driver::new(core, connections, runtime, Arc::clone(&self.clock)),
             settings: self,
-            rejections: Mutex::default(),
-            background,
+            stop: Some(stop),
         })))
     }
 }
 
-fn each_info(
+fn endpoints(
     servers: impl IntoIterator<Item = impl IntoConnectionInfo>,
-) -> RedisResult<Vec<ConnectionInfo>> {
-    let servers = servers.into_iter();
-    servers.map(|one| one.into_connection_info()).collect()
+) -> RedisResult<Vec<Endpoint>> {
+    servers.into_iter().map(Endpoint::new).collect()
 }
 
-/// Where a limiter keeps its counts: `memory://`, a server's URL, or a [`ConnectionInfo`].
+/// Where a limiter keeps its counts: a URL, as text or as a [`StoreUrl`], or a [`ConnectionInfo`].
 pub trait IntoStore {
-    /// `None` for `memory://`.
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>>;
+    #[doc(hidden)]
+    fn into_store(self) -> Result<Given, Error>;
+}
+
+#[derive(Debug)]
+pub enum Given {
+    Url(StoreUrl),
+    Server(Box<ConnectionInfo>),
 }
 
 impl IntoStore for &str {
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
-        match self.trim() {
-            url if url.eq_ignore_ascii_case("memory://") => Ok(None),
-            url => url.into_connection_info().map(Some),
-        }
+    fn into_store(self) -> Result<Given, Error> {
+        let url = self.parse::<StoreUrl>().map(Given::Url);
+        url.map_err(|error| Error::Invalid(error.to_string()))
     }
 }
 
 impl IntoStore for String {
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
-        self.as_str().into_server()
+    fn into_store(self) -> Result<Given, Error> {
+        self.as_str().into_store()
     }
 }
 
 impl IntoStore for &String {
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
-        self.as_str().into_server()
+    fn into_store(self) -> Result<Given, Error> {
+        self.as_str().into_store()
+    }
+}
+
+impl IntoStore for StoreUrl {
+    fn into_store(self) -> Result<Given, Error> {
+        Ok(Given::Url(self))
     }
 }
 
 impl IntoStore for ConnectionInfo {
-    fn into_server(self) -> RedisResult<Option<ConnectionInfo>> {
-        Ok(Some(self))
+    fn into_store(self) -> Result<Given, Error> {
+        Ok(Given::Server(self.into()))
     }
 }
 
 impl fmt::Debug for LimiterBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LimiterBuilder")
-            .field("prefix", &self.prefix)
+            .field("prefix", &self.core.prefix)
             .field("deadline", &self.deadline)
-            .field("on_error", &self.on_error)
+            .field("on_error", &self.core.on_error)
             .finish_non_exhaustive()
     }
 }

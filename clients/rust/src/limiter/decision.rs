@@ -1,45 +1,36 @@
 //! The result of a hit.
 
-use std::cmp::Reverse;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::settle::Receipt;
-use crate::Rule;
-use crate::command::{RuleVerdict, Verdict};
+use rl_client_core::{self as core, Figures, Origin};
 
-/// The wait advised when an outage is the only reason for a refusal.
-const OUTAGE_RETRY: Duration = Duration::from_secs(1);
+use super::record::SharedRecord;
+use crate::Rule;
+use crate::command::Verdict;
 
 /// Whether a hit is allowed, and the figures of its tightest rule.
 ///
 /// The tightest rule is the one with the longest wait or, if none denied, with the least remaining.
-/// Shadow rules never are. Clones share one record of what was refunded or settled.
-#[derive(Clone, Debug)]
+/// Shadow rules never are. Clones share one record of what was refunded or settled, and so do the
+/// decisions of all the layers of a request.
+#[derive(Clone)]
 #[must_use = "a hit that was denied must not go ahead"]
 pub struct Decision(Arc<Inner>);
 
-#[derive(Debug)]
 struct Inner {
-    allowed: bool,
-    rules: Vec<RuleDecision>,
-    receipts: Vec<Receipt>,
-    /// Set once something after the hit has refused it.
-    taken_back: AtomicBool,
+    judged: core::Decision,
+    /// A call without a request has none until it needs one.
+    record: OnceLock<SharedRecord>,
+    /// A layer's place in its request's record.
+    place: Option<usize>,
+    rules: OnceLock<Vec<RuleDecision>>,
 }
 
 /// One rule's part in a [`Decision`].
 #[derive(Clone, Debug)]
-pub struct RuleDecision {
-    pub(super) key: Arc<str>,
-    rule: Rule,
-    /// The layer's scope, for a rule that has none of its own.
-    route: Option<Arc<str>>,
-    pub(super) outcome: Outcome,
-    pub(super) allowed: bool,
-    pub(super) answer: Option<RuleVerdict>,
-}
+pub struct RuleDecision(core::Verdict);
 
 /// What one rule said, as a label for metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,201 +46,126 @@ pub enum Outcome {
 }
 
 impl Decision {
-    pub(super) fn new(allowed: bool, rules: Vec<RuleDecision>, receipts: Vec<Receipt>) -> Self {
+    pub(crate) fn new(judged: core::Decision, request: Option<(SharedRecord, usize)>) -> Self {
+        let (record, place) = request.unzip();
         Self(Arc::new(Inner {
-            allowed,
-            rules,
-            receipts,
-            taken_back: false.into(),
+            judged,
+            record: record.map_or_else(OnceLock::new, OnceLock::from),
+            place,
+            rules: OnceLock::new(),
         }))
-    }
-
-    /// The refusal of a request that lacks the identity which `rule` needs.
-    #[cfg(feature = "tower")]
-    pub(crate) fn unidentified(rule: &Rule) -> Self {
-        let verdict = Verdict {
-            allowed: false,
-            remaining: 0,
-            retry_after: None,
-            reset_after: None,
-        };
-        let limit = rule.own_limit();
-        let part = RuleDecision {
-            outcome: Outcome::Denied,
-            allowed: false,
-            answer: Some(RuleVerdict { verdict, limit }),
-            ..RuleDecision::new(&"".into(), rule, None)
-        };
-        Self::new(false, vec![part], Vec::new())
     }
 
     /// Whether the caller may go ahead.
     pub fn allowed(&self) -> bool {
-        self.0.allowed
+        self.0.judged.allowed()
     }
 
-    /// Whether the outage policy stood in for Redis on any rule, shadow rules aside.
+    /// Whether the outage policy stood in for Redis on any enforced rule.
     pub fn degraded(&self) -> bool {
-        self.enforced()
-            .any(|rule| rule.outcome == Outcome::Degraded)
+        self.0.judged.degraded()
     }
 
-    /// The limit of the tightest rule; `None` if no store judged any rule.
+    /// The limit of the tightest rule; `None` if no store judged it.
     pub fn limit(&self) -> Option<u64> {
-        self.tightest().map(|(_, answer)| answer.limit)
+        Some(self.figures()?.limit)
     }
 
-    /// What the tightest rule has left; `None` if no store judged any rule.
+    /// What the tightest rule has left; `None` if no store judged it.
     pub fn remaining(&self) -> Option<u64> {
-        self.tightest().map(|(_, answer)| answer.verdict.remaining)
+        Some(self.figures()?.remaining)
     }
 
     /// The wait until the same hit is allowed: zero if it was, `None` if it never will be, and a
     /// second if only an outage refused it.
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.denial() {
-            Some(verdict) => verdict.retry_after,
-            None if self.allowed() => Some(Duration::ZERO),
-            None => Some(OUTAGE_RETRY),
-        }
+        self.0.judged.retry_after_ms().map(Duration::from_millis)
     }
 
     /// The wait until the tightest rule has nothing in use; `None` if that is unknown or never.
     pub fn reset_after(&self) -> Option<Duration> {
-        self.tightest()?.1.verdict.reset_after
+        self.figures()?.reset_after_ms.map(Duration::from_millis)
     }
 
     /// Each rule's part, in the order of the rules.
     pub fn rules(&self) -> &[RuleDecision] {
-        &self.0.rules
+        let verdicts = self.0.judged.verdicts().iter().cloned();
+        (self.0.rules).get_or_init(|| verdicts.map(RuleDecision).collect())
     }
 
     /// Whether the hit was refused by [`OnError::Deny`](crate::OnError::Deny), and by no limit.
     pub fn refused_by_outage(&self) -> bool {
-        !self.allowed() && self.denial().is_none()
+        let tightest = self.0.judged.tightest();
+        tightest.is_some_and(|it| it.refuses() && it.origin == Origin::Policy)
     }
 
-    pub(super) fn receipts(&self) -> &[Receipt] {
-        &self.0.receipts
+    pub(crate) fn record(&self) -> &SharedRecord {
+        (self.0.record).get_or_init(|| SharedRecord::new(self.0.judged.clone().into()))
     }
 
-    pub(super) fn mark_taken_back(&self) {
-        self.0.taken_back.store(true, Relaxed);
+    pub(crate) fn place(&self) -> Option<usize> {
+        self.0.place
     }
 
-    #[cfg(feature = "tower")]
-    pub(crate) fn was_taken_back(&self) -> bool {
-        self.0.taken_back.load(Relaxed)
+    fn figures(&self) -> Option<&Figures> {
+        let tightest = self.0.judged.tightest()?;
+        (tightest.has_figures() && !tightest.rule().is_shadow()).then_some(&tightest.figures)
     }
+}
 
-    /// The rule to name in a refusal.
-    #[cfg(feature = "tower")]
-    pub(crate) fn refusing_rule(&self) -> Option<&Rule> {
-        match self.denial() {
-            Some(_) => Some(self.tightest()?.0),
-            None => Some(self.rules().iter().find(|part| part.refuses())?.rule()),
-        }
+#[doc(hidden)]
+impl AsRef<core::Decision> for Decision {
+    fn as_ref(&self) -> &core::Decision {
+        &self.0.judged
     }
+}
 
-    fn denial(&self) -> Option<Verdict> {
-        let verdict = self.tightest()?.1.verdict;
-        (!verdict.allowed).then_some(verdict)
-    }
-
-    fn enforced(&self) -> impl Iterator<Item = &RuleDecision> {
-        self.rules().iter().filter(|part| !part.rule().is_shadow())
-    }
-
-    pub(crate) fn tightest(&self) -> Option<(&Rule, RuleVerdict)> {
-        let longest = |wait: Option<Duration>| Reverse(wait.unwrap_or(Duration::MAX));
-        self.enforced()
-            .filter_map(|part| Some((part.rule(), part.answer?)))
-            .min_by_key(|(_, RuleVerdict { verdict: v, .. })| {
-                let wait = longest(v.retry_after);
-                (v.allowed, wait, v.remaining, longest(v.reset_after))
-            })
+impl fmt::Debug for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.judged.fmt(f)
     }
 }
 
 impl RuleDecision {
-    /// A rule that has yet to be asked.
-    pub(crate) fn new(key: &Arc<str>, rule: &Rule, route: Option<&Arc<str>>) -> Self {
-        Self {
-            key: Arc::clone(key),
-            rule: rule.clone(),
-            route: route.cloned(),
-            outcome: Outcome::Skipped,
-            allowed: true,
-            answer: None,
-        }
-    }
-
     /// The rule. Its `Display` is a label for metrics.
     pub fn rule(&self) -> &Rule {
-        &self.rule
+        self.0.rule()
     }
 
     /// The rule's own scope, or else the one that its layer gave it.
     pub fn scope(&self) -> Option<&str> {
-        self.rule.get_scope().or(self.route.as_deref())
+        self.0.charge.scope()
     }
 
     /// What the rule said.
     pub fn outcome(&self) -> Outcome {
-        self.outcome
+        match self.0.origin {
+            _ if self.0.degraded() => Outcome::Degraded,
+            Origin::Skipped => Outcome::Skipped,
+            _ if self.allowed() => Outcome::Allowed,
+            _ => Outcome::Denied,
+        }
     }
 
     /// False if the rule had no room, or if its outage policy refused the hit.
     pub fn allowed(&self) -> bool {
-        self.allowed
+        self.0.figures.allowed
     }
 
     /// The answer of Redis or, under [`OnError::Local`](crate::OnError::Local), of this process.
     pub fn verdict(&self) -> Option<Verdict> {
-        Some(self.answer?.verdict)
+        let figures = &self.0.figures;
+        self.0.has_figures().then(|| Verdict {
+            allowed: figures.allowed,
+            remaining: figures.remaining,
+            retry_after: figures.retry_after_ms.map(Duration::from_millis),
+            reset_after: figures.reset_after_ms.map(Duration::from_millis),
+        })
     }
 
     /// The limit that the rule was judged by.
     pub fn limit(&self) -> Option<u64> {
-        Some(self.answer?.limit)
-    }
-
-    pub(super) fn refuses(&self) -> bool {
-        !self.allowed && !self.rule.is_shadow()
-    }
-
-    /// Joins the rules of a hit. A count that is there already is charged once, at the higher cost
-    /// and under the lower limit.
-    pub(crate) fn join(self, parts: &mut Vec<Self>) {
-        let Some(twin) = parts.iter_mut().find(|other| other.counts_with(&self)) else {
-            return parts.push(self);
-        };
-        let cost = twin.rule.cost.max(self.rule.cost);
-        if self.rule.own_limit() < twin.rule.own_limit() {
-            *twin = self;
-        }
-        twin.rule.cost = cost;
-    }
-
-    /// Takes off the cost that `earlier` hits of the same request have paid on this count. False if
-    /// that leaves nothing to judge.
-    #[cfg(feature = "tower")]
-    pub(crate) fn deduct<'a>(&mut self, earlier: impl Iterator<Item = &'a Self>) -> bool {
-        let (mut paid, mut lowest_limit) = (0, None::<u64>);
-        for twin in earlier.filter(|other| other.counts_with(self)) {
-            paid = twin.rule.cost.saturating_add(paid);
-            lowest_limit = Some(twin.rule.own_limit().min(lowest_limit.unwrap_or(u64::MAX)));
-        }
-        let Some(lowest_limit) = lowest_limit else {
-            return true;
-        };
-        self.rule.cost = self.rule.cost.saturating_sub(paid);
-        // A slot can't be judged again without taking another.
-        !self.rule.is_concurrent() && (self.rule.cost > 0 || self.rule.own_limit() < lowest_limit)
-    }
-
-    fn counts_with(&self, other: &Self) -> bool {
-        self.key == other.key && self.scope() == other.scope() && self.rule.counts_with(&other.rule)
+        self.0.has_figures().then_some(self.0.figures.limit)
     }
 }
 

@@ -1,23 +1,17 @@
 //! A guard that keeps a hit's slots for as long as it lives.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use redis::FromRedisValue;
-use tokio::sync::oneshot;
+use rl_client_core::{self as core, Outcome};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::settle::{Receipt, holders};
-use super::{Decision, Limiter, RuleDecision, Store};
+use super::driver::{Ending, lock};
+use super::record::{SharedRecord, all_done};
+use super::{Decision, Limiter};
 use crate::Error;
-use crate::command::EachVerdict;
-use crate::connection::{Reply, Routing};
-
-/// Two renewals in a row may fail before a lease lapses.
-const RENEWALS_PER_LEASE: u32 = 3;
-/// A release that fails is tried this often in all, a second apart. The lease covers longer outages.
-const RELEASE_ATTEMPTS: u32 = 5;
 
 /// Renews the slots of a hit on `concurrent` rules, and frees them when its last clone is dropped.
 ///
@@ -33,114 +27,88 @@ const RELEASE_ATTEMPTS: u32 = 5;
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use = "the slots are freed as soon as this is dropped"]
-pub struct Slot(Arc<Held>);
-
-#[derive(Debug)]
-struct Held {
-    limiter: Limiter,
+pub struct Slot {
     decision: Decision,
-    /// `None` if the hit took no slot.
-    renewing: Option<AbortHandle>,
-    _outer: Option<Slot>,
+    held: Arc<Held>,
+}
+
+/// All the slots of one record.
+pub(super) struct Held {
+    record: SharedRecord,
+    renewing: Mutex<Option<AbortHandle>>,
 }
 
 impl Limiter {
     /// Guards the slots that `decision` took, if any.
     pub fn hold(&self, decision: Decision) -> Slot {
-        self.hold_within(decision, None)
-    }
-
-    /// The guard also keeps `outer`, the slots that layers further out took for the same request.
-    pub(crate) fn hold_within(&self, decision: Decision, outer: Option<Slot>) -> Slot {
-        let renewing = decision.holds_slots().then(|| {
-            let renewing = self.clone().keep_renewing(decision.clone());
-            self.0.background.runtime.spawn(renewing).abort_handle()
+        let record = self.record_of(&decision);
+        let mut contents = record.lock();
+        let held = contents.held.upgrade().unwrap_or_else(|| {
+            let (record, renewing) = (record.clone(), Mutex::default());
+            Arc::new(Held { record, renewing })
         });
-        Slot(Arc::new(Held {
-            limiter: self.clone(),
-            decision,
-            renewing,
-            _outer: outer,
-        }))
-    }
-
-    /// A hit that timed out may yet run, and take slots that nobody knows of until their leases end.
-    pub(super) fn free_late_slots(
-        &self,
-        late: oneshot::Receiver<Reply>,
-        parts: &[RuleDecision],
-        members: &[usize],
-    ) {
-        if !members.iter().any(|at| parts[*at].rule().is_concurrent()) {
-            return;
+        contents.held = Arc::downgrade(&held);
+        let holds_slots = contents.record.holds_slots();
+        drop(contents);
+        if holds_slots {
+            // It starts anew, since a layer further in may have a shorter lease.
+            let task = self
+                .0
+                .driver
+                .runtime
+                .spawn(self.clone().keep_renewing(record.clone()));
+            let earlier = lock(&held.renewing).replace(task.abort_handle());
+            earlier.inspect(AbortHandle::abort);
         }
-        // Weak, so that a server which never answers doesn't keep the limiter alive.
-        let (shared, parts, members) = (Arc::downgrade(&self.0), parts.to_vec(), members.to_vec());
-        self.0.background.runtime.spawn(async move {
-            let each = EachVerdict::from_redis_value(late.await.ok()?.ok()?).ok()?;
-            let receipt = Receipt::new(Store::Main(Routing::Direct), members, each.receipt?);
-            let decision = Decision::new(true, parts, vec![receipt]);
-            Self(shared.upgrade()?).keep_releasing(decision).await;
-            Some(())
-        });
+        Slot { decision, held }
     }
 
-    async fn keep_renewing(self, decision: Decision) {
-        let leases = decision
-            .rules()
-            .iter()
-            .filter_map(|it| it.rule().spec.lease);
-        let pause = leases.min().unwrap_or(Duration::from_secs(1)) / RENEWALS_PER_LEASE;
-        while decision.holds_slots() {
-            sleep(pause).await;
-            if !self.send_renewals(&decision).await {
-                if self.may_log() {
+    async fn keep_renewing(self, record: SharedRecord) {
+        let pause = || record.lock().record.renewal_ms();
+        let mut has_told = false;
+        while let Some(ms) = pause() {
+            sleep(Duration::from_millis(ms)).await;
+            let endings = record.start(core::Limiter::renew).await;
+            let is_held = |it: &Ending| !matches!(it.outcome, Outcome::Done(false));
+            // It goes on, for the sake of the record's other slots.
+            if !endings.iter().any(is_held) && pause().is_some() && !has_told {
+                has_told = true;
+                if self.0.driver.may_log() {
                     tracing::warn!(
                         "a slot was lost while in use: its lease lapsed, or it was reset"
                     );
                 }
-                return;
             }
         }
-    }
-
-    async fn keep_releasing(self, decision: Decision) {
-        for _ in 0..RELEASE_ATTEMPTS {
-            if self.send_releases(&decision).await.is_ok() {
-                return;
-            }
-            sleep(Duration::from_secs(1)).await;
-        }
-    }
-}
-
-impl Decision {
-    pub(crate) fn holds_slots(&self) -> bool {
-        holders(self).next().is_some()
     }
 }
 
 impl Slot {
     /// The hit's decision, to settle it or read its figures.
     pub fn decision(&self) -> &Decision {
-        &self.0.decision
+        &self.decision
     }
 
     /// Frees the slots now and waits for that. A drop frees them in the background, which a process
     /// that is about to exit doesn't wait for.
     pub async fn release(self) -> Result<(), Error> {
-        self.0.limiter.release(&self.0.decision).await
+        all_done(self.held.record.start(core::Limiter::release).await)
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if let Some(renewing) = &self.renewing {
+        if let Some(renewing) = lock(&self.renewing).take() {
             renewing.abort();
-            let releasing = self.limiter.clone().keep_releasing(self.decision.clone());
-            self.limiter.0.background.runtime.spawn(releasing);
+            drop(self.record.start(core::Limiter::release));
         }
+    }
+}
+
+impl fmt::Debug for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Slot").field(&self.decision).finish()
     }
 }

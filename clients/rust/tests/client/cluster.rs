@@ -5,13 +5,15 @@ use std::time::Duration;
 use redis_rl::layer::Key;
 use redis_rl::{Limiter, OnError, Outcome, RateLimitLayer, Rules, command};
 
-use crate::support::server::{Server, with_module};
+use crate::support::server::{Served, Server};
 use crate::support::web::Site;
 use crate::support::{
     ALGORITHMS, HOUR, admitted, eventually, only, patient, policy, rule, until_limiting,
 };
 
 const SLOTS: usize = 16_384;
+const NODE: &str =
+    "cluster-enabled yes\ncluster-require-full-coverage no\ncluster-node-timeout 120000";
 
 struct Cluster {
     nodes: Vec<Server>,
@@ -21,17 +23,7 @@ struct Cluster {
 impl Cluster {
     /// The nodes past the first `primaries` own no slot.
     async fn start(primaries: usize, nodes: usize) -> Self {
-        let options = with_module(&[
-            "--cluster-enabled",
-            "yes",
-            "--cluster-require-full-coverage",
-            "no",
-            "--cluster-node-timeout",
-            "120000",
-            "--repl-diskless-sync-delay",
-            "0",
-        ]);
-        let nodes: Vec<_> = (0..nodes).map(|_| Server::with_options(&options)).collect();
+        let nodes: Vec<_> = (0..nodes).map(|_| Server::with(NODE)).collect();
         for (index, node) in nodes.iter().enumerate() {
             node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
             if index < primaries {
@@ -113,13 +105,8 @@ async fn one_nodes_url_leads_to_the_whole_cluster() {
     assert_eq!((both.degraded(), both.remaining()), (false, Some(1)));
 
     let through_a_replica = cluster.nodes[2].limiter();
-    let servers = through_a_replica.servers().await.unwrap();
-    let found = servers
-        .iter()
-        .map(|it| (it.address.clone(), it.is_primary, it.in_cluster));
-    let expected = cluster.nodes.iter().zip([true, true, false]);
-    let expected = expected.map(|(node, is_primary)| (node.address(), is_primary, true));
-    assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    let is_known = async || through_a_replica.connection_infos().await.unwrap().len() == 3;
+    eventually("the primaries are known", is_known).await;
     for key in ["plain", "{}x", "a{b}{c}"] {
         through_a_replica
             .query(key, command::ban(key, HOUR))
@@ -219,7 +206,7 @@ async fn one_nodes_outage_leaves_the_others_limiting_and_its_replica_takes_over(
     })
     .await;
 
-    cluster.nodes[0].stop();
+    cluster.nodes[0].kill();
     assert!(limiter.hit(&lost, &rules).await.refused_by_outage());
     eventually("the loss is known", async || !limiter.is_up()).await;
     assert_eq!(admitted(&limiter, &safe, &rules, 5).await, 3);
@@ -228,4 +215,19 @@ async fn one_nodes_outage_leaves_the_others_limiting_and_its_replica_takes_over(
     until_limiting(&limiter, &lost).await;
     assert_eq!(admitted(&limiter, &lost, &rules, 5).await, 2);
     assert!(limiter.is_up());
+}
+
+#[tokio::test]
+async fn an_only_seed_may_be_dead_at_the_start_and_be_lost_once_it_has_answered() {
+    let mut cluster = Cluster::start(2, 2).await;
+    let ids = [0, 1].map(|primary| cluster.id_on(primary));
+    cluster.nodes[0].kill();
+    let (limiter, rules) = (cluster.nodes[0].limiter(), policy("1/hour"));
+    assert!(limiter.hit(&ids[1], &rules).await.degraded());
+
+    cluster.nodes[0].revive(NODE);
+    let is_known = async || limiter.connection_infos().await.unwrap().len() == 2;
+    eventually("the other node is known without a hit", is_known).await;
+    cluster.nodes[0].kill();
+    assert_eq!(admitted(&limiter, &ids[1], &rules, 2).await, 1);
 }

@@ -7,7 +7,7 @@ use redis_rl::command::{
     self, All, Bucket, DeniedKey, Fixed, Hit, HitMode, Mode, Quota, Slide, Verdict,
 };
 
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 
 const MINUTE: Duration = Duration::from_secs(60);
 

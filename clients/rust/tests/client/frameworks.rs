@@ -16,7 +16,7 @@ use tonic_health::pb::health_client::HealthClient;
 use tower::{Layer, ServiceBuilder};
 
 use crate::support::rule;
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::web::listen;
 
 #[tokio::test]
@@ -64,7 +64,7 @@ async fn grpc_callers_get_a_grpc_status() {
     let pushback: u32 = pushback.to_str().unwrap().parse().unwrap();
     assert!((3_500_000..=3_600_000).contains(&pushback));
 
-    server.stop();
+    server.kill();
     assert_eq!(check().await.unwrap_err().code(), Code::Unavailable);
 }
 

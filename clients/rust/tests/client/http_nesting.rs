@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
+use axum::{Extension, Router};
 use futures_util::poll;
 use http::Request;
 use redis_rl::layer::{Key, LayerBuilder, Missing, Peer};
-use redis_rl::{Identity, Limiter, RateLimitLayer};
+use redis_rl::{Decision, Identity, Limiter, RateLimitLayer};
 use tower::ServiceExt;
 
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::web::{Site, any_route};
 use crate::support::{eventually, on_each_store, policy, remaining};
 
@@ -69,7 +69,7 @@ async fn every_layer_is_refunded_even_if_the_caller_goes_before_the_refusal() {
     })
     .await;
     drop(call);
-    server.resume();
+    server.thaw();
     for (limiter, text, limit) in [(&redis, "5/hour", 5), (&memory, "9/hour", 9)] {
         let left = async || remaining(limiter, Identity::ip("unknown"), &policy(text)).await;
         eventually("it is refunded", async || left().await == [limit]).await;
@@ -168,4 +168,83 @@ async fn a_group_of_routes_has_one_quota_of_its_own() {
     let site = Site::serve(app.route("/", get(async || "ok").layer(layer().build().unwrap())));
     let requests = ["GET /a", "GET /b", "GET /a", "GET /b", "GET /"];
     assert_eq!(site.statuses(requests).await, [200, 200, 200, 429, 200]);
+}
+
+/// A site whose handler settles its decision to 30 of `t`, behind an outer and an inner layer.
+fn settling_to_30(limiter: &Limiter, [outer, inner]: [LayerBuilder; 2]) -> Site {
+    let limiter = limiter.clone();
+    let handler = async move |Extension(decision): Extension<Decision>| {
+        limiter.settle(&decision, [("t", 30)]).await.unwrap();
+    };
+    let app = Router::new().route("/", get(handler).layer(inner.build().unwrap()));
+    Site::serve(app.layer(outer.build().unwrap()))
+}
+
+#[tokio::test]
+async fn a_rule_that_two_layers_meet_ends_at_the_true_cost() {
+    on_each_store(async |limiter| {
+        let (caller, rules) = (Identity::ip("127.0.0.1"), policy("t=1000/hour"));
+        for costs in [[10, 100], [100, 10]] {
+            let layer = |cost| {
+                RateLimitLayer::builder(limiter.clone()).rule(rules.with_cost(cost).unwrap())
+            };
+            let site = settling_to_30(&limiter, costs.map(layer));
+            assert_eq!(site.status("GET /", &[]).await, 200);
+            assert_eq!(remaining(&limiter, &caller, &rules).await, [970]);
+            limiter.reset_all(&caller).await.unwrap();
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn one_settlement_corrects_the_layers_of_every_identity_and_limiter() {
+    let server = Server::start();
+    let (redis, memory) = (server.limiter(), Limiter::open("memory://").unwrap());
+    let (rules, estimate) = (policy("t=1000/hour"), "t=1000/hour cost 100");
+    let by_org =
+        RateLimitLayer::builder(redis.clone()).rule_by(Key::id(|_| Some("acme")), estimate);
+    let by_user = RateLimitLayer::builder(memory.clone()).rule_by(Key::user(|_| Some(7)), estimate);
+    let site = settling_to_30(&memory, [by_org, by_user]);
+    assert_eq!(site.status("GET /", &[]).await, 200);
+    assert_eq!(remaining(&redis, "acme", &rules).await, [970]);
+    assert_eq!(remaining(&memory, Identity::user("7"), &rules).await, [970]);
+}
+
+#[tokio::test]
+async fn one_number_settles_the_innermost_layer_and_leaves_other_rules_alone() {
+    let limiter = Limiter::open("memory://").unwrap();
+    let of = |text| RateLimitLayer::new(limiter.clone(), [text]).unwrap();
+    let settling = limiter.clone();
+    let handler = async move |Extension(decision): Extension<Decision>| {
+        settling.settle(&decision, 30).await.unwrap();
+    };
+    let app = Router::new().route("/", get(handler).layer(of("t=1000/hour cost 100")));
+    assert_eq!(
+        Site::serve(app.layer(of("9/hour")))
+            .status("GET /", &[])
+            .await,
+        200
+    );
+    let (caller, both) = (Identity::ip("127.0.0.1"), policy("t=1000/hour; 9/hour"));
+    assert_eq!(remaining(&limiter, caller, &both).await, [970, 8]);
+}
+
+#[tokio::test]
+async fn a_rule_is_refunded_only_if_every_layer_that_met_it_agrees() {
+    let server = Server::start();
+    for (refunds, third) in [
+        ([true, false], 429),
+        ([false, true], 429),
+        ([true, true], 200),
+    ] {
+        server.run("FLUSHALL");
+        // Two limiters on one server count as one.
+        let [outer, inner] = refunds.map(|refunds| {
+            let layer = RateLimitLayer::builder(server.limiter()).rule("2/hour");
+            layer.refund_if(move |_| refunds).build().unwrap()
+        });
+        let site = Site::serve(any_route().layer(inner).layer(outer));
+        assert_eq!(site.statuses(["GET /"; 3]).await, [200, 200, third]);
+    }
 }

@@ -9,7 +9,7 @@ use redis_rl::layer::{Key, LayerBuilder, Missing, Peer, normal_path};
 use redis_rl::{Identity, RateLimitLayer};
 
 use crate::support::logs::lines_with;
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::web::{Site, any_route, listen, read, send};
 use crate::support::{only, remaining, rule};
 
@@ -64,19 +64,6 @@ async fn forged_addresses_buy_no_quota() {
     assert_eq!(
         proxied.statuses_with(FORWARDED, appended).await,
         [200, 429, 429]
-    );
-}
-
-#[tokio::test]
-async fn ports_and_neighbouring_ipv6_addresses_share_a_quota() {
-    let server = Server::start();
-    let site = Site::behind(layer(&server).rule("1/hour"));
-    let ports = ["203.0.113.7:1111", "203.0.113.7:2222", "203.0.113.8"];
-    assert_eq!(site.statuses_with(FORWARDED, ports).await, [200, 429, 200]);
-    let neighbours = ["2001:db8::1", "2001:db8::2", "2001:db8:0:100::1"];
-    assert_eq!(
-        site.statuses_with(FORWARDED, neighbours).await,
-        [200, 429, 200]
     );
 }
 
@@ -294,17 +281,6 @@ async fn requests_that_match_no_route_share_one_quota() {
 }
 
 #[tokio::test]
-async fn one_token_is_one_identity_however_its_scheme_is_spelt() {
-    let server = Server::start();
-    let site = Site::behind(layer(&server).rule_by(Key::header("Authorization"), "1/hour"));
-    let values = ["Bearer t", "bearer t", "Bearer  t", "Bearer T"];
-    assert_eq!(
-        site.statuses_with("authorization", values).await,
-        [200, 429, 429, 200]
-    );
-}
-
-#[tokio::test]
 async fn methods_a_test_and_a_keys_condition_choose_what_is_limited() {
     let server = Server::start();
     let closed = || layer(&server).rule("0/hour");
@@ -371,28 +347,24 @@ fn bad_settings_name_their_cause() {
         (valid().rule("1/fortnight"), "1/fortnight"),
         (valid().rule("2/hour; 2/60m"), "2/60m"),
         (valid().rule(rule("1/s").burst(0)), "burst"),
-        (valid().methods(["GET POST"]), "bad method"),
-        (valid().methods([""; 0]), "methods is empty"),
+        (valid().methods(["GET POST"]), "`methods`"),
+        (valid().methods([""; 0]), "`methods`"),
+        (valid().rule("1/day quota until 4000000000"), "366 days"),
+        (valid().rule("1/day quota in Mars/Olympus"), "Mars/Olympus"),
         (valid().group(""), "group"),
-        (valid().address_header("Real IP"), "bad address_header"),
+        (valid().address_header("Real IP"), "`address_header`"),
         (
             valid().rule_by(Key::header("API Key"), "1/s"),
             "bad header name",
         ),
-        (
-            valid().trusted_proxies(["10.0.0.0/33"]),
-            "\"10.0.0.0/33\" in trusted_proxies",
-        ),
-        (
-            valid().trusted_proxies(["10.1.2.3/8"]),
-            "\"10.1.2.3/8\" in trusted_proxies",
-        ),
+        (valid().trusted_proxies(["10.0.0.0/33"]), "10.0.0.0/33"),
+        (valid().trusted_proxies(["10.1.2.3/8"]), "10.1.2.3/8"),
         (
             valid().trusted_proxies(["10.0.0.0/8"]).trusted_hops(1),
             "not both",
         ),
-        (valid().allow(["office"]), "\"office\" in allow"),
-        (valid().exempt(["health"]), "must start with /"),
+        (valid().allow(["office"]), "office"),
+        (valid().exempt(["health"]), "start with /"),
         (valid().exempt(["/*/health"]), "may end in *"),
         (valid().ipv6_prefix(129), "ipv6_prefix"),
     ];

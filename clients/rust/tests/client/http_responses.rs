@@ -13,14 +13,15 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use redis_rl::RateLimitLayer;
+use redis_rl::layer::Headers;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
 use tower_http::cors::CorsLayer;
 
-use crate::support::rule;
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::web::{Site, any_route, send};
+use crate::support::{HOUR, patient, rule};
 
 fn limited(server: &Server, app: Router, rate: &str) -> Router {
     app.layer(RateLimitLayer::new(server.limiter(), [rate]).unwrap())
@@ -72,19 +73,34 @@ async fn responses_carry_the_tightest_rule_and_a_refusal_its_wait() {
 }
 
 #[tokio::test]
-async fn a_fraction_of_a_second_is_advised_as_one() {
+async fn a_daily_quota_resets_at_midnight_by_the_servers_clock() {
     let server = Server::start();
-    let site = Site::serve(limited(&server, any_route(), "1/200ms"));
-    crate::support::eventually("a refusal", async || {
-        site.status("GET /", &[]).await;
+    let limiter = patient().clock(|| SystemTime::now() + HOUR / 7);
+    let layer = RateLimitLayer::builder(limiter.open(server.url()).unwrap());
+    let site = Site::behind(layer.rule("99/day quota"));
+    for _ in 0..20 {
         let reply = site.request("GET /", &[]).await;
-        assert_eq!(
-            reply.header("retry-after"),
-            (reply.status == 429).then_some("1")
-        );
-        reply.status == 429
-    })
-    .await;
+        let reset: u64 = reply.header("x-ratelimit-reset").unwrap().parse().unwrap();
+        assert_eq!(reset % 86_400, 0);
+    }
+}
+
+#[tokio::test]
+async fn the_ietf_headers_have_both_drafts_names_and_yield_to_tighter_ones() {
+    let server = Server::start();
+    let layer = RateLimitLayer::builder(server.limiter()).rule("api=9/hour");
+    let own = |state| get(async move || [("ratelimit", state)]);
+    let app = Router::new().route("/tight", own(r#""own";a=1;w=5"#));
+    let app = app.route("/roomy", own(r#""own";a=99;w=5"#));
+    let site = Site::serve(app.layer(layer.headers(Headers::Ietf).build().unwrap()));
+    for (request, state) in [
+        ("GET /roomy", r#""api";r=8;t=3600;a=8;w=3600"#),
+        ("GET /tight", r#""own";a=1;w=5"#),
+    ] {
+        let reply = site.request(request, &[]).await;
+        let lines: Vec<_> = reply.headers.get_all("ratelimit").iter().collect();
+        assert_eq!(lines, [state]);
+    }
 }
 
 #[tokio::test]

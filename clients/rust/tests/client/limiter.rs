@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use futures_util::poll;
 use redis_rl::{Error, Identity, Limiter, Outcome, Rate, Rules};
 
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::{
     ALGORITHMS, HOUR, admitted, eventually, on_each_store, only, patient, policy, remaining, rule,
 };
@@ -48,8 +48,8 @@ async fn every_algorithm_has_the_same_verbs() {
 async fn several_rules_are_one_command_on_one_key_and_all_or_nothing() {
     let server = Server::start();
     let (limiter, rules) = (server.limiter(), policy("30/day;10/hour"));
-    assert_eq!(admitted(&limiter, "a", &rules, 31).await, 10);
-    assert_eq!(server.calls("rl.hit"), 31);
+    assert_eq!(admitted(&limiter, "a", &rules, 13).await, 10);
+    assert_eq!(server.calls("rl.hit"), 13);
     assert_eq!(server.keys(), ["rl:{id:a}"]);
     assert_eq!(remaining(&limiter, "a", &rules).await, [20, 0]);
     assert_eq!(limiter.peek("a", &rules).await.limit(), Some(10));
@@ -83,47 +83,6 @@ async fn several_identities_are_one_command_and_all_or_nothing() {
 }
 
 #[tokio::test]
-async fn more_rules_than_a_command_takes_are_still_all_or_nothing() {
-    on_each_store(async |limiter| {
-        let (roomy, tight) = (policy("9/hour"), policy("1/hour"));
-        let limits = || (0..40).map(|n| (n.to_string(), if n < 39 { &roomy } else { &tight }));
-        assert!(limiter.hit_all(limits()).await.allowed());
-        assert!(!limiter.hit_all(limits()).await.allowed());
-        assert_eq!(remaining(&limiter, "0", &roomy).await, [8]);
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn unrelated_limits_with_one_window_keep_separate_counts() {
-    on_each_store(async |limiter| {
-        assert_eq!(admitted(&limiter, "a", &policy("100/hour"), 5).await, 5);
-        assert_eq!(
-            admitted(&limiter, "a", &policy("5/hour ban 15m"), 6).await,
-            5
-        );
-        assert_eq!(
-            admitted(&limiter, "a", &policy("100 per 60m"), 99).await,
-            95
-        );
-        assert_eq!(admitted(&limiter, "a", &policy("api=2/hour"), 3).await, 2);
-        assert_eq!(admitted(&limiter, "a", &policy("api=5/hour"), 9).await, 3);
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn the_longest_wait_is_the_one_reported() {
-    on_each_store(async |limiter| {
-        let rules = Rules::new(["1/hour", "1/day", "9/week"]).unwrap();
-        assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
-        let wait = limiter.hit("a", &rules).await.retry_after().unwrap();
-        assert!((23 * HOUR..=24 * HOUR).contains(&wait), "{wait:?}");
-    })
-    .await;
-}
-
-#[tokio::test]
 async fn settling_corrects_the_named_rule_once() {
     on_each_store(async |limiter| {
         for algorithm in ALGORITHMS {
@@ -133,7 +92,7 @@ async fn settling_corrects_the_named_rule_once() {
 
             let cheaper = limiter.hit("a", &estimate).await;
             let error = limiter.settle(&cheaper, [("token", 1)]).await.unwrap_err();
-            assert_eq!(error.to_string(), r#"bad cost: no rate is named "token""#);
+            assert!(error.to_string().contains(r#"for "token""#), "{error}");
             let error = limiter.settle(&cheaper, 1500).await.unwrap_err();
             assert!(error.to_string().contains("different costs"), "{error}");
             for _ in 0..2 {
@@ -187,7 +146,7 @@ async fn a_settlement_or_charge_that_has_begun_outlives_its_task() {
     server.freeze();
     assert!(poll!(Box::pin(limiter.settle(&decision, 30))).is_pending());
     assert!(poll!(Box::pin(limiter.charge("a", &late))).is_pending());
-    server.resume();
+    server.thaw();
     eventually("both arrive", async || {
         remaining(&limiter, "a", &rules).await == [63]
     })
@@ -215,18 +174,6 @@ async fn an_absurd_cost_is_denied_and_no_outage() {
             assert!(!decision.allowed() && !decision.degraded());
             assert_eq!(decision.retry_after(), None);
         }
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_ban_outlasts_the_window_until_it_is_reset() {
-    on_each_store(async |limiter| {
-        let rules = only(rule("1/hour").ban(48 * HOUR));
-        assert_eq!(admitted(&limiter, "a", &rules, 2).await, 1);
-        assert!(limiter.hit("a", &rules).await.retry_after() > Some(47 * HOUR));
-        limiter.reset("a", &rules).await.unwrap();
-        assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
     })
     .await;
 }

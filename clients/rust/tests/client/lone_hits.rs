@@ -9,7 +9,7 @@ use redis_rl::{Decision, Limiter, RateLimitLayer};
 
 use crate::support::logs::lines_with;
 use crate::support::relay::Relay;
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::{eventually, patient};
 
 struct Caller(RateLimitLayer);
@@ -74,7 +74,7 @@ async fn a_cancelled_hit_hands_its_reply_to_no_other() {
     assert_eq!(caller.left("/cancelled").await, 8);
     server.freeze();
     assert!(poll!(Box::pin(caller.hit("/cancelled"))).is_pending());
-    server.resume();
+    server.thaw();
     assert_eq!(caller.left("/a").await, 8);
 }
 
@@ -92,15 +92,12 @@ async fn a_hit_whose_reply_is_lost_is_not_sent_again() {
 async fn a_blocked_task_is_no_outage_and_delays_no_other_hit() {
     const DEADLINE: Duration = Duration::from_secs(2);
     let server = Server::start();
-    let limiter = Limiter::builder()
-        .deadline(DEADLINE)
-        .open(server.url())
-        .unwrap();
+    let limiter = patient().deadline(DEADLINE).open(server.url()).unwrap();
     let caller = Caller::on_the_lane(&server, &limiter).await;
     server.freeze();
     let mut blocked = Box::pin(caller.left("/a"));
     assert!(poll!(&mut blocked).is_pending());
-    server.resume();
+    server.thaw();
     assert_eq!(caller.left("/b").await, 8);
     std::thread::sleep(DEADLINE + DEADLINE / 4);
     assert_eq!(blocked.await, 8);
@@ -112,7 +109,7 @@ async fn a_blocked_task_is_no_outage_and_delays_no_other_hit() {
         caller.hit("/a").await.degraded(),
         "but a silent server is one"
     );
-    server.resume();
+    server.thaw();
     eventually("limiting resumes", async || {
         !caller.hit("/c").await.degraded()
     })

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod commands;
+mod floods;
 mod frameworks;
 mod http_nesting;
 mod http_policies;
@@ -12,9 +13,10 @@ mod memory;
 mod operators;
 mod other_processes;
 mod outage;
+mod paying_back;
 mod rules;
 mod sentinel;
 mod slots;
 mod support;
-mod vectors;
+mod tls;
 mod waiting;

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use crate::support::{admitted, patient, policy};
+use redis_rl::OnError;
+
+use crate::support::{HOUR, admitted, only, patient, policy, rule};
 
 #[tokio::test]
 async fn a_test_moves_the_clock() {
@@ -30,14 +32,25 @@ async fn a_test_moves_the_clock() {
 }
 
 #[tokio::test]
-async fn a_flood_of_identities_evicts_others_before_a_caller_who_is_denied() {
-    let limiter = patient().memory_bytes(1 << 16).open("memory://").unwrap();
-    let rules = policy("2/hour");
-    assert_eq!(admitted(&limiter, "denied", &rules, 3).await, 2);
-    assert_eq!(admitted(&limiter, "quiet", &rules, 1).await, 1);
-    for number in 0..5000 {
-        assert_eq!(admitted(&limiter, &number.to_string(), &rules, 1).await, 1);
+async fn a_full_store_forgets_others_before_a_caller_who_is_banned() {
+    let small = patient().memory_bytes(1 << 16).open("memory://");
+    for limiter in [small, patient().open("memory://?max_keys=200")] {
+        let (limiter, rules) = (limiter.unwrap(), policy("1/hour"));
+        limiter.ban("banned", HOUR).await.unwrap();
+        assert_eq!(admitted(&limiter, "quiet", &rules, 1).await, 1);
+        for number in 0..2000 {
+            let (caller, attempts) = (number.to_string(), 1 + number % 2);
+            assert_eq!(admitted(&limiter, &caller, &rules, attempts).await, 1);
+        }
+        assert_eq!(admitted(&limiter, "banned", &rules, 1).await, 0);
+        assert_eq!(admitted(&limiter, "quiet", &rules, 1).await, 1);
     }
-    assert_eq!(admitted(&limiter, "denied", &rules, 3).await, 0);
-    assert_eq!(admitted(&limiter, "quiet", &rules, 3).await, 2);
+}
+
+#[tokio::test]
+async fn a_hit_that_the_store_rejects_does_not_pass() {
+    let long_ago = patient().clock(|| SystemTime::UNIX_EPOCH + HOUR);
+    let limiter = long_ago.on_error(OnError::Allow).open("memory://").unwrap();
+    let rules = only(rule("9/month quota").period_end(SystemTime::now()));
+    assert!(!limiter.hit("a", &rules).await.allowed());
 }

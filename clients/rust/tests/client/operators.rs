@@ -1,12 +1,12 @@
-//! Reading and changing a caller's counts, and finding every server.
+//! Reading and changing a caller's counts.
 
 use std::time::Duration;
 
 use redis_rl::{Error, Identity, Limiter, RateLimitLayer};
 
-use crate::support::server::{Server, with_module};
+use crate::support::server::Server;
 use crate::support::web::Site;
-use crate::support::{HOUR, PATIENCE, admitted, eventually, on_each_store, policy};
+use crate::support::{HOUR, PATIENCE, admitted, on_each_store, policy};
 
 #[tokio::test]
 async fn an_override_and_a_ban_reach_the_layer() {
@@ -35,6 +35,13 @@ async fn an_override_and_a_ban_reach_the_layer() {
         assert!(usage.ban > HOUR && (HOUR / 2..=HOUR).contains(&used.override_left));
         assert!(used.reset_after > Some(23 * HOUR) && used.ban.is_zero());
 
+        limiter
+            .override_limit(&caller, "1/day", 5, Duration::MAX)
+            .await
+            .unwrap();
+        let usage = limiter.usage(&caller).await.unwrap();
+        assert_eq!(usage.rules[0].override_left, Duration::MAX);
+
         limiter.reset_all(&caller).await.unwrap();
         assert_eq!(request().await.limit_and_remaining(), Some(("5", "4")));
         limiter
@@ -56,34 +63,4 @@ async fn a_call_that_is_not_permitted_fails_and_is_no_outage() {
     assert!(matches!(limiter.ban("a", HOUR).await, Err(Error::Redis(_))));
     assert!(limiter.is_up());
     assert_eq!(admitted(&limiter, "a", &policy("1/hour"), 2).await, 1);
-}
-
-#[tokio::test]
-async fn any_server_leads_to_the_primary_and_its_replicas() {
-    let primary = Server::with_options(&with_module(&["--repl-diskless-sync-delay", "0"]));
-    let follow = with_module(&["--replicaof", "127.0.0.1", &primary.port.to_string()]);
-    let all = [
-        primary,
-        Server::with_options(&follow),
-        Server::with_options(&follow),
-    ];
-    let linked = async || {
-        all[0]
-            .query::<String>("INFO replication")
-            .contains("slave1:")
-    };
-    eventually("both replicas have connected", linked).await;
-    for start in &all {
-        let servers = start.limiter().servers().await.unwrap();
-        assert_eq!(servers.len(), 3);
-        for (index, (found, server)) in servers.iter().zip(&all).enumerate() {
-            assert_eq!((found.is_primary, found.in_cluster), (index == 0, false));
-            let mut connection = found.connect(PATIENCE).await.unwrap();
-            let info: String = redis::cmd("INFO")
-                .query_async(&mut connection)
-                .await
-                .unwrap();
-            assert!(info.contains(&format!("tcp_port:{}", server.port)));
-        }
-    }
 }

@@ -7,8 +7,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use rl_harness::Process;
 
-use crate::support::server::{Process, Server};
+use crate::support::server::{Served, Server};
 use crate::support::web::{Site, send};
 use crate::support::{admitted, in_repository, only, rule};
 

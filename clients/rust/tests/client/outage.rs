@@ -8,10 +8,11 @@ use redis_rl::{Error, Limiter, OnError, RateLimitLayer, Rule, Rules};
 
 use crate::support::logs::lines_with;
 use crate::support::relay::Relay;
-use crate::support::server::{Server, with_module};
+use crate::support::server::{Served, Server};
 use crate::support::web::Site;
 use crate::support::{
     PATIENCE, admitted, eventually, only, patient, policy, remaining, rule, until_limiting,
+    until_paid,
 };
 
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -28,7 +29,7 @@ async fn assert_policies_apply(limiter: &Limiter) {
     };
     let unchecked = || rule("1/hour").on_error(OnError::Allow);
     let allowing = Site::behind(layer(unchecked()));
-    let denying = Site::behind(layer(rule("2/hour")).rule(rule("1/day").on_error(OnError::Deny)));
+    let denying = Site::behind(layer(rule("9/hour")).rule(rule("1/day").on_error(OnError::Deny)));
     let local = Site::behind(layer(unchecked()).rule("2/hour"));
     for expected in [(200, "1"), (200, "0"), (429, "0")] {
         let allowed = allowing.request("GET /", &[]).await;
@@ -61,10 +62,7 @@ async fn assert_resumes(limiter: &Limiter, server: &Server) {
 #[tokio::test]
 async fn a_frozen_server_costs_one_deadline_and_then_resumes() {
     let server = Server::start();
-    let limiter = Limiter::builder()
-        .deadline(DEADLINE)
-        .open(server.url())
-        .unwrap();
+    let limiter = patient().deadline(DEADLINE).open(server.url()).unwrap();
     let rules = only(rule("100/hour"));
     assert_eq!(admitted(&limiter, "a", &rules, 1).await, 1);
 
@@ -86,7 +84,7 @@ async fn a_frozen_server_costs_one_deadline_and_then_resumes() {
         Err(Error::Redis(_))
     ));
 
-    server.resume();
+    server.thaw();
     assert_resumes(&limiter, &server).await;
     assert_eq!(lines_with(&[&server.address(), DOWN]), 1);
     // The hit that the freeze caught may have arrived, once.
@@ -97,12 +95,9 @@ async fn a_frozen_server_costs_one_deadline_and_then_resumes() {
 async fn a_server_that_is_silent_from_the_start_is_an_outage() {
     let server = Server::start();
     server.freeze();
-    let limiter = Limiter::builder()
-        .deadline(DEADLINE)
-        .open(server.url())
-        .unwrap();
+    let limiter = patient().deadline(DEADLINE).open(server.url()).unwrap();
     assert_policies_apply(&limiter).await;
-    server.resume();
+    server.thaw();
     assert_resumes(&limiter, &server).await;
 }
 
@@ -115,7 +110,7 @@ async fn exempt_paths_do_not_wait_for_a_slow_server() {
     let limited = tokio::spawn(site.request("GET /", &[]));
     assert_eq!(site.statuses(["GET /health"; 5]).await, [200; 5]);
     assert!(!limited.is_finished());
-    server.resume();
+    server.thaw();
     assert_eq!(
         limited.await.unwrap().limit_and_remaining(),
         Some(("1", "0"))
@@ -125,12 +120,12 @@ async fn exempt_paths_do_not_wait_for_a_slow_server() {
 #[tokio::test]
 async fn a_stopped_server_and_one_without_the_module() {
     let mut server = Server::start();
-    server.stop();
+    server.kill();
     let limiter = server.limiter();
     assert_policies_apply(&limiter).await;
     assert_eq!(lines_with(&[&server.address(), DOWN]), 1);
 
-    server.restart(&[]);
+    server.revive_without_module("");
     let told = || lines_with(&["ERROR", &server.address(), "loadmodule"]);
     let rules = only(rule("1/hour"));
     eventually("the log says how to load the module", async || {
@@ -140,7 +135,7 @@ async fn a_stopped_server_and_one_without_the_module() {
     assert_policies_apply(&limiter).await;
     assert_eq!(told(), 1);
 
-    server.restart(&with_module(&[]));
+    server.revive("");
     assert_resumes(&limiter, &server).await;
 }
 
@@ -178,35 +173,31 @@ async fn a_server_that_is_full_read_only_or_wants_a_password() {
 #[tokio::test]
 async fn waiting_goes_on_through_an_outage() {
     let mut server = Server::start();
-    server.stop();
+    server.kill();
     let (limiter, rules) = (server.limiter(), only(rule("1/hour")));
     let brief = limiter.wait("a", &rules, Duration::from_millis(10)).await;
     assert!(matches!(brief, Err(Error::TimedOut)));
 
     let mut waiting = Box::pin(limiter.wait("a", &rules, PATIENCE));
     assert!(poll!(&mut waiting).is_pending());
-    server.restart(&with_module(&[]));
+    server.revive("");
     assert_eq!(waiting.await.unwrap().remaining(), Some(0));
 }
 
 #[tokio::test]
-async fn a_settlement_that_never_arrived_can_be_tried_again() {
-    let options = with_module(&["--appendonly", "yes", "--appendfsync", "always"]);
-    let mut server = Server::with_options(&options);
+async fn a_settlement_that_never_arrived_is_sent_when_redis_is_back() {
+    let options = "appendonly yes\nappendfsync always";
+    let mut server = Server::with(options);
     let (limiter, rules) = (server.limiter(), policy("100/hour"));
     let decision = limiter.hit("a", &rules).await;
-    server.stop();
+    server.kill();
     eventually("a ping finds the server gone", async || !limiter.is_up()).await;
-    assert!(matches!(
-        limiter.settle(&decision, 30).await,
-        Err(Error::Redis(_))
-    ));
-
-    server.restart(&options);
-    eventually("it is back without a hit", async || limiter.is_up()).await;
     for _ in 0..2 {
         limiter.settle(&decision, 30).await.unwrap();
     }
+
+    server.revive(options);
+    until_paid(&limiter).await;
     assert_eq!(remaining(&limiter, "a", &rules).await, [70]);
 }
 
@@ -225,7 +216,7 @@ async fn a_settlement_that_may_have_arrived_is_not_sent_again() {
 #[tokio::test]
 async fn a_hit_that_this_process_counted_is_refunded_and_released_here() {
     let mut server = Server::start();
-    server.stop();
+    server.kill();
     let (limiter, rules) = (server.limiter(), policy("1/hour; 1 concurrent"));
     let first = limiter.hit("a", &rules).await;
     let second = limiter.hit("a", &rules).await;
@@ -238,10 +229,7 @@ async fn a_hit_that_this_process_counted_is_refunded_and_released_here() {
 #[tokio::test]
 async fn a_stall_ends_on_the_old_connection_when_no_other_can_be_opened() {
     let server = Server::start();
-    let limiter = Limiter::builder()
-        .deadline(DEADLINE)
-        .open(server.url())
-        .unwrap();
+    let limiter = patient().deadline(DEADLINE).open(server.url()).unwrap();
     until_limiting(&limiter, "a").await;
     let admin = &mut server.connection();
     let mut run = |words: &[&str]| {
@@ -254,7 +242,7 @@ async fn a_stall_ends_on_the_old_connection_when_no_other_can_be_opened() {
 
     server.freeze();
     assert!(limiter.hit("a", &policy("9/hour")).await.degraded());
-    server.resume();
+    server.thaw();
     until_limiting(&limiter, "a").await;
     let clients: String = redis::from_redis_value(run(&["CLIENT", "LIST"])).unwrap();
     let own = clients
@@ -305,10 +293,7 @@ async fn a_connection_closed_while_idle_loses_no_hit() {
 #[tokio::test]
 async fn a_blocked_runtime_lets_nothing_through() {
     let server = Server::start();
-    let limiter = Limiter::builder()
-        .deadline(DEADLINE)
-        .open(server.url())
-        .unwrap();
+    let limiter = patient().deadline(DEADLINE).open(server.url()).unwrap();
     let rules = Rules::new(["100/hour"]).unwrap();
     let mut hits = Box::pin(join_all((0..1000).map(|_| limiter.hit("a", &rules))));
     let hits = match poll!(&mut hits) {

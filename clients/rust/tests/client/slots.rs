@@ -1,6 +1,7 @@
 //! `concurrent` rules, by hand and in the layer.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use redis_rl::{Error, Identity, Limiter, RateLimitLayer, Slot};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::web::{Site, read, send};
 use crate::support::{PATIENCE, eventually, on_each_store, policy, remaining, until_limiting};
 
@@ -85,7 +86,7 @@ async fn a_hit_that_is_cancelled_in_flight_leaks_no_slot() {
     until_free(&limiter, "a", 2).await;
     server.freeze();
     assert!(poll!(Box::pin(limiter.hit("a", &rules))).is_pending());
-    server.resume();
+    server.thaw();
     eventually("it is taken and freed", async || {
         server.calls("rl.hit") == 3
     })
@@ -99,15 +100,11 @@ async fn a_hit_that_a_stalled_server_runs_too_late_leaks_no_slot() {
     let impatient = Limiter::builder().deadline(Duration::from_secs(2));
     let limiter = impatient.open(server.url()).unwrap();
     until_limiting(&limiter, "a").await;
-    // Without room for another connection, the stall ends on the old one.
-    let admin = &mut server.connection();
-    let no_more_clients = redis::cmd("CONFIG").arg(("SET", "maxclients", 2)).take();
-    no_more_clients.exec(admin).unwrap();
 
     server.freeze();
     let rules = policy("9/hour; 2 concurrent lease 1h");
     assert!(limiter.hit("a", &rules).await.degraded());
-    server.resume();
+    server.thaw();
     until_limiting(&limiter, "a").await;
     let is_free = async || remaining(&limiter, "a", &rules).await == [8, 2];
     eventually("the hit counts, but its slot is free", is_free).await;
@@ -140,6 +137,32 @@ async fn the_layer_holds_a_slot_to_the_last_byte_or_the_disconnect() {
     until_free(&limiter, &caller, 1).await;
     drop(leaving);
     until_free(&limiter, &caller, 2).await;
+}
+
+#[tokio::test]
+async fn callers_who_hang_up_do_not_get_more_handlers_running() {
+    let limiter = Limiter::open("memory://").unwrap();
+    let (entered, mut entries) = mpsc::unbounded_channel();
+    let running = Arc::new(());
+    let watched = Arc::downgrade(&running);
+    let handler = async move || {
+        let _running = watched.upgrade();
+        entered.send(watched.strong_count() - 1).unwrap();
+        std::future::pending::<()>().await;
+    };
+    let layer = RateLimitLayer::new(limiter.clone(), ["2 concurrent"]).unwrap();
+    let site = Site::serve(Router::new().route("/", get(handler)).layer(layer));
+    for _ in 0..5 {
+        let mut callers = [site.connect().await, site.connect().await];
+        for caller in &mut callers {
+            caller.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+            assert!(entries.recv().await.unwrap() <= 2);
+        }
+        assert_eq!(site.status("GET /", &[]).await, 429);
+        drop(callers);
+        until_free(&limiter, Identity::ip("127.0.0.1"), 2).await;
+        assert_eq!(Arc::strong_count(&running), 1);
+    }
 }
 
 #[tokio::test]

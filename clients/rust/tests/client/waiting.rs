@@ -6,11 +6,11 @@ use futures_util::future::join_all;
 use futures_util::poll;
 use redis_rl::Error;
 
-use crate::support::server::Server;
+use crate::support::server::{Served, Server};
 use crate::support::{HOUR, PATIENCE, admitted, eventually, on_each_store, policy};
 
 #[tokio::test]
-async fn waiters_are_paced_with_one_command_each() {
+async fn waiters_are_paced_without_polling() {
     let server = Server::start();
     let (limiter, paced) = (server.limiter(), policy("100/second burst 1; 1000/day"));
     let start = Instant::now();
@@ -22,7 +22,8 @@ async fn waiters_are_paced_with_one_command_each() {
             .iter()
             .all(|call| call.retry_after() == Some(Duration::ZERO))
     );
-    assert_eq!(server.calls("rl.hit"), 50);
+    // Each books its turn, and one who has slept then looks for a ban.
+    assert!((50..100).contains(&server.calls("rl.hit")));
 }
 
 #[tokio::test]
@@ -89,6 +90,32 @@ async fn a_cancelled_wait_is_refunded() {
         eventually("it is given back", async || used().await == [1, 1]).await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn workers_who_hold_a_turn_wait_out_a_ban_that_comes_meanwhile() {
+    let server = Server::start();
+    let (limiter, paced) = (server.limiter(), policy("1/3s burst 1; 99/hour"));
+    assert_eq!(admitted(&limiter, "vendor", &paced, 1).await, 1);
+    let workers = [(); 2].map(|()| server.limiter());
+    let mut waits = join_all(workers.iter().map(|it| it.wait("vendor", &paced, PATIENCE)));
+    let used = async || {
+        let usage = limiter.usage("vendor").await.unwrap();
+        usage.rules.iter().find(|it| it.limit == 99).unwrap().used
+    };
+    // They are not polled again until the ban is in place.
+    assert!(poll!(&mut waits).is_pending());
+    eventually("both have a turn", async || used().await == 3).await;
+    limiter.ban_at_least("vendor", HOUR).await.unwrap();
+    limiter
+        .ban_at_least("vendor", Duration::from_millis(1))
+        .await
+        .unwrap();
+
+    for result in waits.await {
+        assert!(matches!(result, Err(Error::TimedOut)), "{result:?}");
+    }
+    assert_eq!(used().await, 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,8 +3,6 @@
 use std::io;
 use std::sync::{Mutex, Once};
 
-use tracing::Instrument;
-
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 struct Writer;
@@ -22,16 +20,6 @@ impl io::Write for Writer {
 pub fn capture() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| tracing_subscriber::fmt().with_writer(|| Writer).init());
-}
-
-/// What `work` logs, for tests whose lines have nothing of their own to look for.
-pub async fn of<T>(work: impl Future<Output = T>) -> (T, String) {
-    capture();
-    let mark = format!("mark{}", fastrand::u64(..));
-    let result = work.instrument(tracing::warn_span!("test", mark)).await;
-    let log = String::from_utf8_lossy(&LOG.lock().unwrap()).into_owned();
-    let lines = log.lines().filter(|line| line.contains(&mark));
-    (result, lines.collect::<Vec<_>>().join("\n"))
 }
 
 pub fn lines_with(texts: &[&str]) -> usize {

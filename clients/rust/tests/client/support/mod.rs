@@ -3,10 +3,10 @@ pub mod relay;
 pub mod server;
 pub mod web;
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use redis_rl::{Algorithm, Identity, Limiter, LimiterBuilder, Rule, Rules};
+pub use rl_harness::in_repository;
 
 /// Longer than any wait on a busy machine, so that only a fault runs into it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -20,14 +20,9 @@ pub const ALGORITHMS: [Algorithm; 4] = [
     Algorithm::Quota,
 ];
 
-pub fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../..")
-        .join(path)
-}
-
 /// Settings under which a busy machine can't pass for an outage.
 pub fn patient() -> LimiterBuilder {
+    logs::capture();
     Limiter::builder().deadline(PATIENCE)
 }
 
@@ -77,6 +72,30 @@ pub async fn until_limiting(limiter: &Limiter, identity: &str) {
     let rules = only(rule("1/ms"));
     let limiting = async || !limiter.peek(identity, &rules).await.degraded();
     eventually("Redis decides", limiting).await;
+}
+
+/// Waits until the last of what an outage left owing is on its way, ahead of any later command.
+pub async fn until_paid(limiter: &Limiter) {
+    let is_paid = async || limiter.with_core(|core, _| core.owed()) == 0;
+    eventually("nothing is owed", is_paid).await;
+    // The limiter's thread takes a payment and queues it without a pause, so a reply comes later.
+    _ = limiter.usage("anyone").await;
+}
+
+/// Waits until the limiter's calls fail for this cause. Its hits then have the outage policy.
+pub async fn fails_with(limiter: &Limiter, cause: &str) {
+    let start = Instant::now();
+    loop {
+        let reply = format!(
+            "{:?}",
+            limiter.usage("a").await.map_err(|it| it.to_string())
+        );
+        if reply.contains(cause) {
+            return assert!(limiter.hit("a", &policy("1/hour")).await.degraded());
+        }
+        assert!(start.elapsed() < PATIENCE, "{reply} lacks {cause:?}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 /// How many of `attempts` hits are allowed. Redis must decide every one.
