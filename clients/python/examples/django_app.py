@@ -1,6 +1,7 @@
 """A Django project in one file. Run with `gunicorn --workers 4 django_app:app`."""
 
 import os
+from unicodedata import normalize
 
 import django
 from django.conf import settings
@@ -10,6 +11,7 @@ settings.configure(
     ALLOWED_HOSTS=["localhost", "127.0.0.1"],
     ROOT_URLCONF=__name__,
     MIDDLEWARE=["redis_rl.django.RateLimitMiddleware"],
+    # REST framework answers a bad token before its throttles run. These rules count those too.
     RATE_LIMIT={"url": os.environ.get("REDIS_URL", "redis://localhost"), "rules": "1000/minute"},
     REST_FRAMEWORK={"UNAUTHENTICATED_USER": None, "DEFAULT_AUTHENTICATION_CLASSES": []},
 )
@@ -25,7 +27,8 @@ from redis_rl import Rule
 from redis_rl.django import RateLimitThrottle, rate_limit
 
 by_name = Rule(
-    "3/minute ban 15m", key=lambda request: request.POST.get("name", "").strip().casefold()
+    "3/minute ban 15m",
+    key=lambda request: normalize("NFKC", request.data.get("name", "")).strip().casefold(),
 )
 
 

@@ -1,6 +1,7 @@
 """Run with `gunicorn --workers 4 flask_app:app`."""
 
 import os
+from unicodedata import normalize
 
 from flask import Flask, request
 
@@ -12,7 +13,8 @@ limiter = Limiter.from_url(os.environ.get("REDIS_URL", "redis://localhost"))
 limits = RateLimiter(app, limiter=limiter, rules="1000/minute", default="10/minute; 1000/day")
 
 by_name = Rule(
-    "3/minute ban 15m", key=lambda request: request.form.get("name", "").strip().casefold()
+    "3/minute ban 15m",
+    key=lambda request: normalize("NFKC", request.form.get("name", "")).strip().casefold(),
 )
 
 

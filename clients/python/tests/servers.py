@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlencode
 
 import redis
 
@@ -89,11 +90,49 @@ class Process:
         self.stop()
 
 
+class Authority:
+    """A private one. Its servers speak only TLS, and ask for a client's certificate."""
+
+    def __init__(self, directory):
+        def certify(name, *options):
+            request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+            files = "-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"
+            command = [*request.split(), *files, *options]
+            subprocess.run(command, cwd=directory, check=True, capture_output=True)
+
+        certify("ca", "-addext", "keyUsage=keyCertSign")
+        signed = "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"
+        certify("server", *signed, "-addext", f"subjectAltName=IP:{HOST}")
+        certify("app", *signed)
+        self._directory = directory
+        files = {"ssl_ca_certs": "ca.pem", "ssl_certfile": "app.pem", "ssl_keyfile": "app.key"}
+        files = {name: str(directory / file) for name, file in files.items()}
+        self.settings, self.query = {"ssl": True, **files}, urlencode(files)
+
+    def options(self, port):
+        files = {"ca-cert": "ca.pem", "cert": "server.pem", "key": "server.key"}
+        words = [
+            "--port",
+            0,
+            "--tls-port",
+            port,
+            "--tls-replication",
+            "yes",
+            "--tls-cluster",
+            "yes",
+        ]
+        for name, file in files.items():
+            words += [f"--tls-{name}-file", self._directory / file]
+        return words
+
+
 class Redis(Process):
-    def __init__(self, directory, *options):
+    def __init__(self, directory, *options, authority=None):
         super().__init__(directory)
-        self.options = options
+        self.options = (*options, *authority.options(self.port)) if authority else options
         self.url = f"redis://{HOST}:{self.port}"
+        if authority:
+            self.url = f"rediss://{HOST}:{self.port}?{authority.query}"
         self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENT, protocol=2)
         self.start()
 
@@ -193,7 +232,7 @@ FAULTS = ["frozen", "stopped", "full", "asking_for_a_password", "without_the_mod
 
 
 class Sentinel(Process):
-    def __init__(self, directory, master):
+    def __init__(self, directory, master, authority=None):
         super().__init__(directory)
         config = self.directory / "sentinel.conf"
         config.write_text(
@@ -202,9 +241,13 @@ class Sentinel(Process):
             "sentinel down-after-milliseconds main 60000\n"
             "sentinel failover-timeout main 3000\n"
         )
-        self.launch([SERVER, config, "--sentinel"])
+        self.launch(
+            [SERVER, config, "--sentinel", *(authority.options(self.port) if authority else ())]
+        )
         self.wait_until_listening()
-        self.client = redis.Redis(HOST, self.port, protocol=2)
+        self.client = redis.Redis(
+            HOST, self.port, protocol=2, **(authority.settings if authority else {})
+        )
 
 
 class Web(Process):
@@ -233,9 +276,10 @@ class Web(Process):
 
 
 class Relay:
-    """Stands between a limiter and Redis, and can hold back or lose replies."""
+    """Stands between a limiter and Redis, and can delay, hold back or lose replies."""
 
-    def __init__(self, target):
+    def __init__(self, target, delay=0):
+        self._delay = delay
         self.replies_flow = threading.Event()
         self.replies_flow.set()
         self.cut_at_next_reply = False
@@ -249,12 +293,17 @@ class Relay:
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far = socket.create_connection(self._target)
+                try:
+                    far = socket.create_connection(self._target)
+                except OSError:
+                    near.close()
+                    continue
                 for route in ((near, far, lambda: True), (far, near, self._passes_reply)):
                     threading.Thread(target=self._copy, args=route, daemon=True).start()
 
     def _passes_reply(self):
         self.replies_flow.wait()
+        time.sleep(self._delay)
         cut, self.cut_at_next_reply = self.cut_at_next_reply, False
         return not cut
 

@@ -344,7 +344,7 @@ async def test_ietf_headers(limited):
     response = await get(limited("api=100/minute", headers=" IETF", app=limited("500/hour")))
     assert dict(response.headers) == {
         "ratelimit-policy": '"api";q=100;w=60',
-        "ratelimit": '"api";r=99;t=60',
+        "ratelimit": '"api";r=99;t=60;a=99;w=60',
     }
 
 
@@ -361,7 +361,7 @@ async def test_slot_is_held_until_the_response_ends(limited, async_limiter, endi
             raise RuntimeError("a bug in the handler")
         await (receive() if ending == "disconnect" else send({"type": "http.response.body"}))
         is_ended.set()
-        await asyncio.sleep(60)  # A background task, which must not keep the slot.
+        await asyncio.sleep(60)  # After the last byte, this must not keep the slot.
 
     async def ignore(*_):
         return {"type": "http.disconnect"}
@@ -373,7 +373,11 @@ async def test_slot_is_held_until_the_response_ends(limited, async_limiter, endi
     if ending == "cancel":
         task.cancel()
     go_on.set()
-    await (asyncio.wait([task]) if ending in ("crash", "cancel") else is_ended.wait())
+    if ending == "disconnect":
+        await is_ended.wait()
+        assert await statuses(limited("1 concurrent"), 1) == [429], "its handler is still at work"
+        task.cancel()
+    await (is_ended.wait() if ending == "last byte" else asyncio.wait([task]))
     assert await statuses(limited("1 concurrent"), 2) == [200, 200]
     task.cancel()
     await asyncio.gather(task, return_exceptions=True)

@@ -10,15 +10,15 @@ import pytest
 import redis.asyncio
 import uvloop
 from redis.crc import key_slot
-from servers import HOST, PATIENT, Redis, eventually, free_port
+from servers import HOST, PATIENT, Authority, Redis, eventually, free_port
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from web import get, hello
 
-from redis_rl import AsyncLimiter, Identity, Limiter, Rule, by_header
+from redis_rl import AsyncLimiter, Identity, Limiter, LimiterError, Rule, by_header
 from redis_rl.asgi import RateLimitMiddleware
-from redis_rl.starlette import rate_limit_middleware
+from redis_rl.starlette import rate_limit_middleware, sliding_window_incr
 
 OPTIONS = "--cluster-enabled", "yes", "--cluster-require-full-coverage", "no"
 
@@ -146,15 +146,18 @@ def test_hit_reaches_the_node_that_is_importing_its_key(make_limiter, cluster):
     assert [decision.remaining for decision in decisions] == [8, 7, 6, 5]
 
 
-def test_slot_stuck_in_migration_meets_the_deadline(make_limiter, cluster):
-    limiter = make_limiter(cluster.client(make_limiter.api), deadline=0.3)
-    neighbour = next(f"n{n}" for n in count() if slot_of(f"n{n}") == slot_of("stuck"))
-    both, decisions = {"stuck": "5/year", neighbour: "5/year"}, []
-    eventually(lambda: not limiter.hit("stuck", "5/year").degraded)
+async def test_slot_stuck_in_migration_meets_the_deadline(cluster, monkeypatch):
+    def count_hit():
+        with pytest.raises(LimiterError, match=r"still moving|within the deadline"):
+            asyncio.run(sliding_window_incr(client, *arguments))
+
+    monkeypatch.setenv("RATE_LIMIT_DEADLINE_SECONDS", "0.3")
+    client, slot = cluster.client(redis.asyncio), key_slot(b"stuck")
+    arguments = "{stuck}:1", "{stuck}:0", 3600, 1, 3600
+    cluster.owners[slot].client.set("{stuck}:1", 5)
     # One key is on the source and the other nowhere, so neither node will run the command.
-    cluster.move(slot_of("stuck"), lambda: decisions.append(limiter.hit(both)))
-    assert [decision.degraded for decision in decisions] == [True, True]
-    eventually(lambda: not limiter.peek(both).degraded)
+    await asyncio.to_thread(cluster.move, slot, count_hit)
+    assert cluster.owners[slot].client.get("{stuck}:1") == b"5"
 
 
 @pytest.mark.parametrize("fault", ["frozen", "stopped"])
@@ -272,3 +275,32 @@ def test_eager_tasks_and_a_connect_that_fails_at_once_are_no_deadlock(monkeypatc
     thread.start()
     thread.join(PATIENT)
     assert [decision.degraded for decision in decisions] == [True]
+
+
+def test_dead_seed_over_tls(make_limiter, tmp_path, caplog):
+    authority = Authority(tmp_path)
+    with Redis(tmp_path, *OPTIONS, authority=authority) as node:
+        node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        eventually(lambda: b"state:ok" in node.client.execute_command("CLUSTER", "INFO"))
+        seeds = f"rediss://{HOST}:{free_port()},{HOST}:{node.port}"
+        limiter = make_limiter(f"{seeds}?{authority.query}")
+        decisions = [limiter.hit({"u": "1/hour", "v": "9/hour"}) for _ in range(2)]
+        assert [(it.allowed, it.degraded) for it in decisions] == [(True, False), (False, False)]
+        without_certificate = f"{seeds}?ssl_ca_certs={authority.settings['ssl_ca_certs']}"
+        assert make_limiter(without_certificate).hit("u", "1/hour").degraded
+
+
+def test_node_that_is_back_is_paid_and_holds_up_no_other(make_limiter, cluster):
+    limiter, quota = (
+        make_limiter(cluster.nodes[0].url),
+        f"9/day quota until {int(time.time()) + 9000}",
+    )
+    names = [cluster.identity_on(node) for node in cluster.nodes]
+    assert not limiter.hit(dict.fromkeys(names, quota)).degraded
+    with cluster.nodes[1].unreachable():
+        with cluster.nodes[2].unreachable():
+            assert all(limiter.hit(dict.fromkeys(names, quota)) for _ in range(3))
+        eventually(lambda: limiter.usage(names[2]).rules[0].used == 4)
+    eventually(lambda: [limiter.usage(name).rules[0].used for name in names] == [4, 4, 4])
+    for node in cluster.nodes:
+        (node.directory / "dump.rdb").unlink(missing_ok=True)

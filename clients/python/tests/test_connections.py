@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
-from servers import HOST, Redis, eventually, free_port
+from servers import HOST, Redis, Relay, Web, eventually, free_port
+from web import send_raw
 
-from redis_rl._stores.network import node
+from redis_rl._network import node
 
 EXACT = (100, False)
 
@@ -73,6 +74,26 @@ def test_idle_connection_is_kept_alive(make_limiter, own_server, monkeypatch):
     # One that the server closes is replaced without waiting for a hit.
     own_server.client.client_kill_filter(_type="normal", skipme=True)
     eventually(lambda: len(own_server.client.client_list()) == 2)
+
+
+def test_connection_that_breaks_under_a_ping_is_replaced(make_limiter, own_server, monkeypatch):
+    monkeypatch.setattr(node, "_KEEP_ALIVE_INTERVAL", 0.02)
+    with Relay(server := own_server) as relay:
+        make_limiter(relay.url).peek("u", "1/hour")
+        relay.cut_at_next_reply = True
+        eventually(lambda: not relay.cut_at_next_reply)
+        pings = server.calls("ping")
+        eventually(lambda: server.calls("ping") >= pings + 3)
+
+
+async def test_greenlets_of_a_preloaded_application_each_have_a_deadline(tmp_path, server):
+    options = "-k", "gevent", "--preload"
+    with (
+        Relay(server, delay=0.2) as far,
+        Web(tmp_path, "gunicorn", "green:app", *options, REDIS_URL=far.url) as web,
+    ):
+        responses = [r for _ in range(2) for r in await send_raw(web, [b"GET / HTTP/1.1"] * 40)]
+    assert sum(b"degraded=False" in response for response in responses) == 80
 
 
 def test_threads_start_cold_over_tls(make_limiter, tmp_path):

@@ -23,7 +23,7 @@ from django.test import AsyncClient, AsyncRequestFactory, Client, override_setti
 from django.urls import include, path
 from django.utils.decorators import method_decorator
 from django.views import View
-from rest_framework import authentication, routers, viewsets
+from rest_framework import authentication, decorators, exceptions, routers, viewsets
 from rest_framework.response import Response
 
 from redis_rl import Identity, by_user
@@ -51,9 +51,26 @@ class Report(View):
         return HttpResponse("hello")
 
 
+@method_decorator(rate_limit("2/hour"), name="dispatch")
+class AsyncReport(View):
+    async def get(self, request):
+        return HttpResponse("hello")
+
+
+class AsyncWithItsOwnDispatch(View):
+    @rate_limit("2/hour")
+    def dispatch(self, request):
+        return super().dispatch(request)
+
+    async def get(self, request):
+        return HttpResponse("hello")
+
+
 class ByHeader(authentication.BaseAuthentication):
     def authenticate(self, request):
         name = request.headers.get("X-User")
+        if name == "forged":
+            raise exceptions.AuthenticationFailed
         return name and (SimpleNamespace(pk=name, is_authenticated=True), None)
 
 
@@ -65,7 +82,29 @@ class Users(viewsets.ViewSet):
         return Response(pk)
 
 
+class Books(viewsets.ViewSet):
+    @rate_limit("3/hour")
+    def list(self, request):
+        return Response([])
+
+    def retrieve(self, request, pk):
+        return Response(pk)
+
+    @decorators.action(detail=False)
+    @rate_limit("3/hour")
+    def recent(self, request):
+        return Response([])
+
+
+def log_in(request):
+    return Response(request.data["username"], 401)
+
+
+by_name = rate_limit("1/hour", key=lambda request: request.data["username"].casefold())
+api_view = decorators.api_view(["GET", "POST"])
+
 router = routers.DefaultRouter()
+router.register("books", Books, "book")
 router.register("users", Users, "user")
 urlpatterns = [
     path("plain/<int:id>/", hello),
@@ -73,6 +112,11 @@ urlpatterns = [
     path("async", rate_limit("3/hour")(hello_async)),
     path("form", rate_limit("9/hour", methods=["POST"])(hello)),
     path("report", Report.as_view()),
+    path("async-report", AsyncReport.as_view()),
+    path("async-dispatch", AsyncWithItsOwnDispatch.as_view()),
+    path("function", api_view(rate_limit("3/hour")(lambda request: Response([])))),
+    path("login-below", api_view(by_name(log_in))),
+    path("login-above", by_name(api_view(log_in))),
     path("crash", lambda request: 1 / 0),
     path("stream", lambda request: StreamingHttpResponse(iter("ab"))),
     path("async-stream", lambda request: StreamingHttpResponse(letters())),
@@ -193,3 +237,38 @@ async def test_caller_who_disconnects_is_not_refunded_as_a_500(configure):
     assert [rule.rule for rule in get_limiter().usage(Identity("ip", "127.0.0.1")).rules] == [
         "1/hour on unmatched"
     ]
+
+
+@pytest.mark.parametrize("middleware", [MIDDLEWARE, []])
+@pytest.mark.parametrize("url", ["/async-report", "/async-dispatch"])
+async def test_dispatch_of_a_class_with_async_handlers(configure, middleware, url):
+    configure(middleware)
+    assert [(await AsyncClient().get(url)).status_code for _ in range(3)] == [200, 200, 429]
+
+
+async def test_default_counts_requests_that_match_no_route(configure, server):
+    configure(default="2/hour")
+    statuses = [(await AsyncClient().get(f"/{n}")).status_code for n in range(3)]
+    statuses.append((await asyncio.to_thread(Client().get, "/3")).status_code)
+    assert (statuses, scopes(server)) == ([404, 404, 429, 429], {"unmatched"})
+
+
+def test_default_leaves_out_rest_framework_views_with_a_limit(configure):
+    configure(default="1/hour")
+    paths = ["/api/books/", "/api/books/recent/", "/function", "/api/books/1/"]
+    assert [served(path) for path in paths] == [3, 3, 3, 1]
+
+
+def test_middleware_counts_the_bad_tokens_that_no_throttle_sees(configure):
+    configure(rules="4/hour", throttle="2/hour")
+    assert served("/api/users/1/", 6, **{"X-User": "forged"}) == 4
+
+
+@pytest.mark.parametrize("url", ["/login-below", "/login-above"])
+def test_login_is_limited_by_the_name_in_a_form_or_in_json(configure, url):
+    def log_in(name, **options):
+        return Client().post(url, {"username": name}, **options).status_code
+
+    configure()
+    assert [log_in(name, content_type="application/json") for name in "abA"] == [401, 401, 429]
+    assert [log_in("B"), log_in("c")] == [429, 401]

@@ -150,3 +150,15 @@ def test_body_of_any_shape_is_no_500(app, blocking_limiter, caplog):
 def test_callback_that_takes_no_request_fails_where_it_is_given(blocking_limiter, option):
     with pytest.raises(TypeError, match="must take one argument"):
         RateLimiter(limiter=blocking_limiter).limit("1/hour", **{option: lambda: 1})
+
+
+def test_default_leaves_out_static_files(blocking_limiter, tmp_path):
+    (tmp_path / "site.css").write_text("p {}")
+    app = Flask("site", static_folder=tmp_path, static_url_path="/static")
+    app.register_blueprint(Blueprint("shop", "shop", tmp_path, "/shop"))
+    pages = Blueprint("pages", "pages")
+    pages.add_url_rule("/page", "static", lambda: "no file")
+    app.register_blueprint(pages)
+    RateLimiter(app, limiter=blocking_limiter, default="2/hour")
+    paths = ["/static/site.css", "/shop/site.css", "/page"]
+    assert [served(app, path) for path in paths] == [4, 4, 2]

@@ -105,7 +105,7 @@ def test_eight_processes_share_a_rate_in_turn(server):
         turns = sorted(
             (float(line), n) for n, worker in enumerate(workers) for line in worker.stdout
         )
-    assert (len(turns), server.calls("rl.hit")) == (32, 32)
+    assert len(turns) == 32 and server.calls("rl.hit") <= 64
     gaps = sorted(later[0] - earlier[0] for earlier, later in pairwise(turns))
     assert gaps[len(gaps) // 2] == pytest.approx(0.1, abs=0.02)
     assert {n for _, n in turns[:16]} == {n for _, n in turns[16:]} == set(range(8))

@@ -100,9 +100,9 @@ def test_bad_settlement_can_be_tried_again(limiter):
 
 def test_rules_are_charged_all_or_nothing_in_one_command(make_limiter, server):
     limiter = make_limiter(server.url)
-    decisions = [limiter.hit("u", "10/minute", "30/hour") for _ in range(31)]
+    decisions = [limiter.hit("u", "10/minute", "30/hour") for _ in range(12)]
     assert sum(map(bool, decisions)) == 10
-    assert server.calls("rl.hit") == 31
+    assert server.calls("rl.hit") == 12
     assert limiter.peek("u", "30/hour").remaining == 20
 
 

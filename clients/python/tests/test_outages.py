@@ -172,15 +172,13 @@ def test_by_default_each_process_goes_on_limiting(make_limiter, own_server):
 
 
 @pytest.mark.parametrize("fault", ["unreachable", "full", "read_only"])
-def test_settlement_that_did_not_run_can_be_tried_again(make_limiter, tmp_path, fault):
+def test_settlement_that_did_not_run_is_kept(make_limiter, tmp_path, fault):
     with Redis(tmp_path) as server:
         limiter = make_limiter(server.url)
         decision = limiter.hit("u", RULE, cost=100)
         with getattr(server, fault)():
-            assert [limiter.settle(decision, 300), limiter.settle(decision, 300)] == [False, False]
-        eventually(lambda: limiter.settle(decision, 300))
-        assert not limiter.settle(decision, 300)
-        assert limiter.usage("u").rules[0].used == 300
+            assert [limiter.settle(decision, 300), limiter.settle(decision, 300)] == [True, False]
+        eventually(lambda: limiter.usage("u").rules[0].used == 300)
 
 
 def test_settlement_that_may_have_run_is_not_sent_again(make_limiter, server):

@@ -42,15 +42,16 @@ def start_sanic(directory, server, factory, *options, **settings):
     )
 
 
-@pytest.fixture(scope="module")
-def uvicorn(tmp_path_factory, shared_server):
-    with start_uvicorn(tmp_path_factory.mktemp("web"), shared_server) as web:
+# Each test has its own, since a worker remembers a flood for a second after Redis is emptied.
+@pytest.fixture
+def uvicorn(tmp_path_factory, server):
+    with start_uvicorn(tmp_path_factory.mktemp("web"), server) as web:
         yield web
 
 
-@pytest.fixture(scope="module")
-def sanic(tmp_path_factory, shared_server):
-    with start_sanic(tmp_path_factory.mktemp("web"), shared_server, "installed") as web:
+@pytest.fixture
+def sanic(tmp_path_factory, server):
+    with start_sanic(tmp_path_factory.mktemp("web"), server, "installed") as web:
         yield web
 
 
@@ -271,7 +272,7 @@ def test_sanic_charges_all_or_nothing_in_one_command(sanic, server):
         "rule": "2/3600s",
     }
     assert refusal.headers["x-ratelimit-limit"] == "2"
-    assert codes(sanic, "/a", [None] * 3) == [200, 200, 429]
+    assert codes(sanic, "/b", [None] * 3) == [200, 200, 429]
 
 
 def test_sanic_path_has_one_quota_however_it_is_spelt(sanic):

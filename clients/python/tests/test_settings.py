@@ -24,7 +24,7 @@ URL = "redis://127.0.0.1:1"
         ({"algorithm": "bucket", "burst": 10**9}, "fill within 366 days"),
         ({"period_end": 5}, "applies only to a quota"),
         ({"period_end": print}, "period_end needs algorithm='quota'"),
-        ({"algorithm": "quota", "zone": "UTC shadow"}, "zone must be"),
+        ({"algorithm": "quota", "zone": "UTC shadow"}, "unknown time zone"),
         ({"lease": 5}, "lease applies only to a concurrent"),
         ({"algorithm": "quota", "period_end": datetime(2030, 1, 1)}, "time zone"),
         ({"algorithm": "quota", "period_end": 1.8e12}, "Unix seconds"),
@@ -46,7 +46,7 @@ def test_bad_rule(options, cause):
 
 def test_untidy_rule():
     rule = Rule(" 10.0 PER Minute", algorithm=" Bucket ", burst="5.0", ban=timedelta(minutes=1))
-    assert repr(rule) == "Rule('10.0 PER Minute bucket burst 5 ban 1m')"
+    assert repr(rule) == "Rule('10.0 PER Minute bucket burst 5 ban 60000ms')"
 
 
 @pytest.mark.parametrize("kind", [Limiter, AsyncLimiter])
@@ -86,19 +86,19 @@ def test_client_of_the_wrong_kind():
         ({"rules": ["10/fortnight"]}, "unknown unit 'fortnight'"),
         ({"rules": []}, "from 1 to 32 rules"),
         ({"rules": [f"1/{n}s" for n in range(1, 34)]}, "from 1 to 32 rules"),
-        ({"rules": ["10/minute", "10/60s"]}, "'10/60s'.* is given twice"),
-        ({"headers": "draft"}, "headers must be True, False or 'ietf'"),
+        ({"rules": ["10/minute", "10/60s"]}, "10/60s is given twice"),
+        ({"headers": "draft"}, "headers must be true, false"),
         ({"methods": []}, "methods must be"),
-        ({"address_header": "X Real IP"}, "not a header name"),
+        ({"address_header": "X Real IP"}, "must be a header name"),
         ({"trusted_proxy": "10.0.0.1"}, "no option 'trusted_proxy'"),
         ({"refund_if": asyncio.sleep}, "refund_if must be a plain function"),
         ({"trusted_proxies": ["10.0.0.0/33"]}, "trusted_proxies.*10.0.0.0/33"),
-        ({"trusted_proxies": ["10.1.2.3/8"]}, "host bits"),
+        ({"trusted_proxies": ["10.1.2.3/8"]}, "bad network"),
         ({"trusted_hops": -1}, "trusted_hops must be"),
         ({"trusted_hops": 1, "trusted_proxies": ["10.0.0.0/8"]}, "not both"),
         ({"ipv6_prefix": 129}, "ipv6_prefix must be"),
         ({"allow": ["office"]}, "allow.*office"),
-        ({"exempt": ["health"]}, "exempt path starts with /"),
+        ({"exempt": ["health"]}, "paths that start with /"),
         ({"refusal": 429}, "refusal must be"),
     ],
 )
@@ -108,7 +108,7 @@ def test_bad_middleware(options, cause):
 
 
 def test_bad_header_name():
-    with pytest.raises(ValueError, match="not a header name"):
+    with pytest.raises(ValueError, match="must be a header name"):
         by_header("X-API-Key:")
 
 

@@ -37,7 +37,7 @@ async def served(app, times, **options):
 def test_defaults():
     settings = _Settings()
     assert not settings.enabled
-    assert (settings.rule.terms.text, settings.prefix) == ("100/60000ms slide", b"rl:")
+    assert (repr(settings.rule), settings.prefix) == ("Rule('100/60000ms slide')", "rl:")
 
 
 async def test_envelope_states_the_true_wait(build, server):
@@ -105,7 +105,7 @@ async def test_proxies_must_be_named(build, variables, quotas):
         ("RATE_LIMIT_LIMIT", "-1"),
         ("RATE_LIMIT_LIMIT", "1,000"),
         ("RATE_LIMIT_WINDOW_SECONDS", "0"),
-        ("RATE_LIMIT_WINDOW_SECONDS", "1m"),
+        ("RATE_LIMIT_WINDOW_SECONDS", "a minute"),
         ("RATE_LIMIT_TRUSTED_PROXIES", "nginx"),
         ("RATE_LIMIT_TRUSTED_HOPS", "1.5"),
         ("RATE_LIMIT_DEADLINE_SECONDS", "soon"),

@@ -6,9 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import redis
 from servers import PATIENT, Relay, eventually
 
-from redis_rl import AsyncLimiter, Limiter, NeverFitsError, WaitTimeoutError, _waiting
+from redis_rl import AsyncLimiter, Limiter, NeverFitsError, WaitTimeoutError
 
 
 def test_wait_books_its_turn(any_limiter):
@@ -37,36 +38,21 @@ def test_wait_for_several_identities_asks_again(any_limiter):
     ]
 
 
-def test_turn_that_is_too_far_ahead_is_slept_towards(limiter, server, monkeypatch):
-    monkeypatch.setattr(_waiting, "_FURTHEST_BOOKING", 0.05)
-    assert all(limiter.wait("u", "1/300ms") for _ in range(2))
-    assert server.calls("rl.hit") <= 4
-
-
-def test_long_wait_takes_the_room_that_a_reset_makes(limiter, server, monkeypatch):
-    monkeypatch.setattr(_waiting, "_LONGEST_PAUSE", 0.05)
-    limiter.hit("u", "1/90s")
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(limiter.wait, "u", "1/90s")
-        eventually(lambda: server.calls("rl.hit") >= 2)
-        limiter.reset("u")
-        assert waiting.result(timeout=PATIENT)
-
-
 def test_wait_outlasts_a_ban(any_limiter):
     any_limiter.ban("u", 0.1)
     assert any_limiter.wait("u", "9/hour", timeout=30).remaining == 8
 
 
-async def test_many_waiters_are_served_in_order_with_one_command_each(async_limiter, server):
+async def test_many_waiters_are_served_in_order_without_polling(async_limiter, server):
     async def wait(number):
         decision = await async_limiter.wait("u", "500/second burst 1")
         served.append(number)
-        return decision.decided_at + decision.tightest.retry_after_ms / 1000
+        return decision.decided_at
 
     served = []
     turns = await asyncio.gather(*map(wait, range(500)))
-    assert server.calls("rl.hit") == 500
+    # One command books the turn, and one asks on waking whether a ban has come since.
+    assert server.calls("rl.hit") <= 1000
     assert served[0] == 0 and max(turns) - min(turns) > 0.5
     # A pause of this process between two replies can only swap neighbours in time.
     assert served.index(10) < served.index(490)
@@ -200,3 +186,28 @@ def test_slot_that_a_hit_takes_after_its_deadline_is_freed(make_limiter, server)
         eventually(lambda: any(" concurrent" in rule for rule in server.stored_rules()))
         relay.replies_flow.set()
         eventually(lambda: not any(" concurrent" in rule for rule in server.stored_rules()))
+
+
+def test_wait_and_held_slot_outlast_another_callers_close(make_limiter, server):
+    limiter, rule = make_limiter(server.url), "1 concurrent lease 3s"
+    close = limiter.close if make_limiter.api is redis else limiter.aclose
+    with ThreadPoolExecutor(1) as pool:
+        with limiter.acquire("u", rule):
+            close()
+            eventually(lambda: server.calls("rl.hit") >= 2)  # The renewal.
+            waiting = pool.submit(limiter.wait, "u", rule, timeout=20)
+            eventually(lambda: server.client.info("rl")["rl_denied"])
+            close()
+        assert waiting.result().allowed
+
+
+async def test_slots_are_renewed_after_all_tasks_were_cancelled(async_limiter, server):
+    rule, others = "1 concurrent lease 3s", asyncio.all_tasks()
+    async with async_limiter.acquire("u", rule):
+        tasks = asyncio.all_tasks() - others
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    async with async_limiter.acquire("u", rule):
+        before = server.calls("rl.hit")
+        await asyncio.to_thread(eventually, lambda: server.calls("rl.hit") > before, 10)

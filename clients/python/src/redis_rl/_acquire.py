@@ -8,16 +8,16 @@ from typing import Any, TypeVar, cast
 
 from ._decision import Decision
 from ._engine import Engine
-from ._hit import Hit
-from ._stores.network.blocking import run
-from ._waiting import keep_renewed, wait
+from ._network.blocking import run
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class _Base:
-    def __init__(self, engine: Engine, hit: Hit, timeout: float | None) -> None:
-        self._engine, self._hit, self._timeout = engine, hit, timeout
+    def __init__(self, engine: Engine, *call: Any) -> None:
+        """`call` is the wait's identity, rules, options and time-out."""
+        engine.job("wait", *call)  # So that a bad one fails where it is written.
+        self._engine, self._call = engine, call
         self._is_entered = False
 
     async def _enter(self) -> Decision:
@@ -25,17 +25,18 @@ class _Base:
             raise RuntimeError("this acquire() is in use: call it again for each `with` block")
         self._is_entered = True
         try:
-            self._decision = await wait(self._engine, self._hit, self._timeout)
+            self._decision = await self._engine.judge("wait", *self._call)
         except BaseException:
             self._is_entered = False
             raise
-        self._stop_renewing = keep_renewed(self._engine, self._decision)
+        self._stop_renewing = self._engine.here().keep_renewed(self._decision._record)
         return self._decision
 
     async def _exit(self) -> None:
         self._stop_renewing()
         decision, self._is_entered = self._decision, False
-        await self._engine.let_go(decision)
+        if decision._record.renewal_ms is not None:
+            await self._engine.follow_up("release", decision)
 
 
 class Acquisition(_Base):
@@ -47,11 +48,11 @@ class Acquisition(_Base):
 
     def __call__(self, function: _F) -> _F:
         def call(*arguments: Any, **options: Any) -> Any:
-            with Acquisition(self._engine, self._hit, self._timeout):
+            with Acquisition(self._engine, *self._call):
                 return function(*arguments, **options)
 
         def generate(*arguments: Any, **options: Any) -> Any:
-            with Acquisition(self._engine, self._hit, self._timeout):
+            with Acquisition(self._engine, *self._call):
                 return (yield from function(*arguments, **options))
 
         if is_async(function):
@@ -70,12 +71,12 @@ class AsyncAcquisition(_Base):
 
     def __call__(self, function: _F) -> _F:
         async def call(*arguments: Any, **options: Any) -> Any:
-            async with AsyncAcquisition(self._engine, self._hit, self._timeout):
+            async with AsyncAcquisition(self._engine, *self._call):
                 return await function(*arguments, **options)
 
         async def generate(*arguments: Any, **options: Any) -> Any:
             async with (
-                AsyncAcquisition(self._engine, self._hit, self._timeout),
+                AsyncAcquisition(self._engine, *self._call),
                 aclosing(function(*arguments, **options)) as items,
             ):
                 async for item in items:

@@ -1,71 +1,40 @@
 """What a limiter answers."""
 
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import inf
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from ._hit import Call, Charge, Hit
-from ._rules.rule import Rule
+from ._core import Record
+from ._rule import Rule, rule_of
 
-Origin: TypeAlias = Literal["store", "local", "policy", "missing", "cost", "unlimited"]
+if TYPE_CHECKING:
+    from ._engine import Engine
 
-NEVER = -1
+Origin: TypeAlias = Literal[
+    "store", "local", "policy", "missing", "cost", "unlimited", "listed", "skipped"
+]
 
 
-class Verdict:
-    """One rule's part in a decision.
+class Verdict(NamedTuple):
+    """One rule's part in a decision. A wait that never ends is -1.
 
     `origin` says what judged it: the `store`; the `local` fallback or the outage `policy` when
-    Redis failed; or the client, for a `missing` identity, a bad `cost` or an `unlimited` rule.
+    Redis failed; or the client, for a `missing` identity, a bad `cost`, an `unlimited` rule or an
+    address that is `listed` as banned. A rule is `skipped` after a denial on another node.
     """
 
-    __slots__ = (
-        "allowed",
-        "charge",
-        "limit",
-        "origin",
-        "remaining",
-        "reset_after_ms",
-        "retry_after_ms",
-    )
-
-    def __init__(self, charge: Charge, fields: Sequence[int], origin: Origin = "store") -> None:
-        self.charge = charge
-        self.origin = origin
-        allowed, self.remaining, self.retry_after_ms, self.reset_after_ms, self.limit = fields
-        self.allowed = allowed == 1
-
-    @property
-    def rule(self) -> Rule:
-        return self.charge.rule
+    rule: Rule
+    allowed: bool
+    limit: int
+    remaining: int
+    retry_after_ms: int
+    reset_after_ms: int
+    origin: Origin
+    decided_at_ms: int
 
     @property
     def degraded(self) -> bool:
         return self.origin in ("local", "policy")
-
-    def __repr__(self) -> str:
-        return f"Verdict({self.rule!r}, allowed={self.allowed}, remaining={self.remaining})"
-
-
-def _tightness(verdict: Verdict) -> tuple[float, ...]:
-    """Greatest for the denial with the longest wait, or else the rule with the least room."""
-    if verdict.charge.rule.shadow:
-        return (0,)
-    is_known = verdict.origin != "policy"
-    reset_ms = inf if verdict.reset_after_ms == NEVER else verdict.reset_after_ms
-    if verdict.allowed:
-        return 1, is_known, -verdict.remaining, reset_ms
-    wait_ms = inf if verdict.retry_after_ms == NEVER else verdict.retry_after_ms
-    return 2, is_known, wait_ms, reset_ms
-
-
-def all_allowed(verdicts: Iterable[Verdict]) -> bool:
-    return all(verdict.allowed or verdict.rule.shadow for verdict in verdicts)
-
-
-Receipt: TypeAlias = tuple[Call, Any, bool]
-"""One call of a hit, the store's receipt for it, and whether that store is the local fallback."""
 
 
 class Decision:
@@ -74,23 +43,46 @@ class Decision:
     The figures are those of the tightest rule, and `verdicts` has every rule's own.
     """
 
-    __slots__ = ("_held", "_hit", "_unsettled", "allowed", "decided_at", "tightest", "verdicts")
+    __slots__ = ("_engines", "_index", "_read", "_record", "_rules", "allowed")
 
     def __init__(
         self,
-        verdicts: Sequence[Verdict],
-        receipts: list[Receipt] | None = None,
-        hit: Hit | None = None,
+        allowed: bool,
+        record: Record,
+        index: int,
+        rules: Sequence[Rule] = (),
+        engines: Sequence["Engine"] = (),
     ) -> None:
-        self.verdicts = verdicts
-        self.tightest = verdict = (
-            verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_tightness)
-        )
-        self.allowed = verdict.allowed or verdict.charge.rule.shadow
-        self.decided_at = time.time()
-        self._hit = hit
-        self._unsettled = receipts or []
-        self._held = [r for r in self._unsettled if r[0].has_slots] if hit and hit.has_slots else []
+        self.allowed = allowed
+        self._record, self._index, self._rules = record, index, rules
+        self._engines = engines
+        """Those of all the guards that its request has passed."""
+        self._read: tuple[list[Verdict], int, bool] | None = None
+
+    def _details(self) -> tuple[list[Verdict], int, bool]:
+        """Most decisions are never looked into, so these are fetched when they are first needed."""
+        if self._read is None:
+            rows, tightest, degraded = self._record.verdicts(self._index)
+            own = self._rules if rows[0][-2] != "listed" else ()
+            verdicts = [
+                Verdict(own[at] if own else rule_of(terms), *row) for terms, at, *row in rows
+            ]
+            self._read = verdicts, tightest, degraded
+        return self._read
+
+    @property
+    def verdicts(self) -> Sequence[Verdict]:
+        return self._details()[0]
+
+    @property
+    def tightest(self) -> Verdict:
+        verdicts, index, _ = self._details()
+        return verdicts[index]
+
+    @property
+    def degraded(self) -> bool:
+        """Whether the outage policy stood in for Redis on a rule that is enforced."""
+        return self._details()[2]
 
     @property
     def rule(self) -> Rule:
@@ -107,21 +99,23 @@ class Decision:
     @property
     def retry_after(self) -> float | None:
         """Seconds until the same hit is allowed: 0 if it was, `None` if it can never fit."""
-        return 0.0 if self.allowed else seconds(self.tightest.retry_after_ms)
+        return 0.0 if self.allowed else _seconds(self.tightest.retry_after_ms)
 
     @property
     def reset_after(self) -> float | None:
         """Seconds until nothing is in use, or `None` if that never happens."""
-        return seconds(self.tightest.reset_after_ms)
+        return _seconds(self.tightest.reset_after_ms)
 
     @property
-    def degraded(self) -> bool:
-        """Whether the outage policy stood in for Redis on a rule that is enforced."""
-        enforced = [verdict for verdict in self.verdicts if not verdict.rule.shadow]
-        return any(verdict.degraded for verdict in enforced or self.verdicts)
+    def decided_at(self) -> float:
+        """The Unix time from which the waits count, by the store's clock."""
+        return self.tightest.decided_at_ms / 1000
 
     def __bool__(self) -> bool:
         return self.allowed
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Decision, (self.allowed, self._record, self._index)
 
     def __repr__(self) -> str:
         return (
@@ -129,16 +123,6 @@ class Decision:
             f"retry_after={self.retry_after}, reset_after={self.reset_after}, "
             f"degraded={self.degraded})"
         )
-
-
-def tightest(decisions: Iterable[Decision]) -> Decision | None:
-    return max(decisions, key=lambda decision: _tightness(decision.tightest), default=None)
-
-
-def refused(rule: Rule, origin: Origin) -> Decision:
-    """For a request that no store needs to judge."""
-    charge = Charge(rule, b"", rule.terms, 0)
-    return Decision([Verdict(charge, (0, 0, NEVER, NEVER, rule.limit), origin)])
 
 
 class RuleUsage(NamedTuple):
@@ -152,6 +136,7 @@ class RuleUsage(NamedTuple):
     reset_after: float | None
     ban: float
     override: float
+    """Infinite for one that lasts until it is removed."""
 
 
 class Usage(NamedTuple):
@@ -160,15 +145,15 @@ class Usage(NamedTuple):
     rules: list[RuleUsage]
 
 
-def usage_of(reply: Any) -> Usage:
+def usage_of(key_ban_ms: int, rows: list[Any]) -> Usage:
     rules = []
-    for text, limit, used, reset_ms, ban_ms, override_ms in reply[1]:
-        rule = text.decode()
-        name = rule.partition("=")[0] if "=" in rule else None
-        times = seconds(reset_ms), ban_ms / 1000, override_ms / 1000
-        rules.append(RuleUsage(rule, name, limit, used, *times))
-    return Usage(reply[0] / 1000, rules)
+    for rule, name, limit, used, (reset_ms, ban_ms, override_ms) in rows:
+        override = inf if override_ms is None else override_ms / 1000
+        rules.append(
+            RuleUsage(rule, name, limit, used, _seconds(reset_ms), ban_ms / 1000, override)
+        )
+    return Usage(key_ban_ms / 1000, rules)
 
 
-def seconds(milliseconds: int) -> float | None:
-    return None if milliseconds == NEVER else milliseconds / 1000
+def _seconds(milliseconds: int | None) -> float | None:
+    return None if milliseconds is None or milliseconds < 0 else milliseconds / 1000

@@ -1,26 +1,20 @@
 """`Limiter` and `AsyncLimiter`, which both leave the work to an `Engine`."""
 
-import weakref
 from collections.abc import Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypedDict, cast
-from urllib.parse import parse_qsl, urlsplit
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import redis
 import redis.asyncio
 
-from . import _settings, _waiting
+from . import _core
 from ._acquire import Acquisition, AsyncAcquisition
 from ._decision import Decision, Usage
-from ._engine import Cost, DecisionCallback, Engine, Who
-from ._hit import PEEK
-from ._rules.identity import IdentityValue
-from ._rules.rule import Moment, OnError, Rule
-from ._settings import Count, Seconds
-from ._stores.memory import Memory
-from ._stores.network.blocking import run
-from ._stores.network.endpoint import layout_of
-from ._stores.opened import Opened, PerLoop, PerProcess
+from ._engine import Cost, DecisionCallback, Engine, Memory, Who
+from ._identity import IdentityValue
+from ._network.blocking import run
+from ._network.endpoint import Layout, layout_of, layout_of_url
+from ._rule import Count, Moment, OnError, Rule, Seconds
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -48,7 +42,6 @@ class HitOptions(TypedDict, total=False):
 
 class _BaseLimiter:
     _api: ModuleType
-    _stores_class: type[Opened]
 
     def __init__(
         self,
@@ -68,29 +61,22 @@ class _BaseLimiter:
             on_error: when Redis fails, limit the hit in `local` memory, `allow` it or `deny` it.
             on_decision: is called with the decision on every hit.
         """
-        target = client if isinstance(client, Memory) else layout_of(client, self._api)
-        seconds = _settings.milliseconds("deadline", deadline) / 1000
-        stores = self._stores_class(target, seconds)
-        self._engine = Engine(stores, prefix, on_error, on_decision)
-        weakref.finalize(self._engine, stores.close).atexit = False
+        store = client if isinstance(client, Memory | Layout) else layout_of(client, self._api)
+        is_async = self._api is redis.asyncio
+        self._engine = Engine(store, is_async, prefix, deadline, on_error, on_decision)
 
     @classmethod
     def from_url(cls, url: str, **options: "Unpack[LimiterOptions]") -> "Self":
-        """For one server at a `redis://`, `rediss://` or `unix://` URL, or for `memory://`."""
-        parts = urlsplit(url := url.strip())
-        if parts.scheme != "memory":
-            return cls(cls._api.Redis.from_url(url), **options)
-        settings: dict[str, Any] = dict(parse_qsl(parts.query, keep_blank_values=True))
-        if parts.netloc or parts.path.strip("/") or settings.keys() - {"max_keys"}:
-            raise ValueError(f"write memory:// or memory://?max_keys=100000, not {url!r}")
-        return cls(Memory(**settings), **options)
+        """For a `redis://`, `rediss://`, `redis+sentinel://`, `unix://` or `memory://` URL."""
+        parts = _core.read_url(url)
+        is_memory = "max_keys" in parts
+        return cls(Memory(**parts) if is_memory else layout_of_url(parts, cls._api), **options)
 
     def clear(self) -> None:
         """Forgets all that a `memory://` limiter holds, as between two tests."""
-        memory = self._engine.stores.target
-        if not isinstance(memory, Memory):
+        if self._engine.layout is not None:
             raise TypeError("clear() is for memory://; on Redis, reset one identity at a time")
-        memory.clear()
+        self._engine.core.clear_memory()
 
 
 class Limiter(_BaseLimiter):
@@ -100,21 +86,20 @@ class Limiter(_BaseLimiter):
     """
 
     _api = redis
-    _stores_class = PerProcess
 
     def hit(self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]") -> Decision:
         """Charges every rule, or none."""
-        return run(self._engine.hit(self._engine.direct_hit(identity, rules, options)))
+        return run(self._engine.judge("hit", identity, rules, options))
 
     def peek(self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]") -> Decision:
         """What `hit` would decide, without charging."""
-        return run(self._engine.judge(self._engine.direct_hit(identity, rules, options), PEEK))
+        return run(self._engine.judge("peek", identity, rules, options))
 
     def charge(
         self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
     ) -> Decision:
         """Records a cost that has been incurred, even past the limit."""
-        return run(self._engine.force(self._engine.direct_hit(identity, rules, options)))
+        return run(self._engine.judge("charge", identity, rules, options))
 
     def wait(
         self,
@@ -127,8 +112,7 @@ class Limiter(_BaseLimiter):
 
         Raises `NeverFitsError`, or `WaitTimeoutError` as soon as `timeout` seconds cannot do.
         """
-        hit = self._engine.direct_hit(identity, rules, options)
-        return run(_waiting.wait(self._engine, hit, timeout))
+        return run(self._engine.judge("wait", identity, rules, options, timeout))
 
     def acquire(
         self,
@@ -138,26 +122,27 @@ class Limiter(_BaseLimiter):
         **options: "Unpack[HitOptions]",
     ) -> Acquisition:
         """`wait` as a `with` block or a decorator, which holds the hit's slots until it ends."""
-        return Acquisition(self._engine, self._engine.direct_hit(identity, rules, options), timeout)
+        return Acquisition(self._engine, identity, rules, options, timeout)
 
     def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
         """Corrects an allowed hit to its true cost, even past the limit.
 
-        False if that was done before, or could not be done. It is always safe to try again.
+        False if that was done before, or may not have reached Redis. One that certainly did not
+        is kept until Redis is back.
         """
         return run(self._engine.settle(decision, cost, costs))
 
     def refund(self, decision: Decision | None) -> bool:
         """Gives an allowed hit back, with its slots. Answers like `settle`."""
-        return run(self._engine.refund(decision))
+        return run(self._engine.follow_up("refund", decision))
 
     def renew(self, decision: Decision | None) -> bool:
         """Starts the leases of a hit's slots again. False if one has lapsed, or Redis failed."""
-        return run(self._engine.renew(decision))
+        return run(self._engine.follow_up("renew", decision))
 
     def release(self, decision: Decision | None) -> bool:
-        """Frees a hit's slots. False if it holds none, or Redis failed."""
-        return run(self._engine.release(decision))
+        """Frees a hit's slots. False if it holds none."""
+        return run(self._engine.follow_up("release", decision))
 
     def usage(self, identity: IdentityValue) -> Usage:
         """Every rule that the identity has used. Raises `LimiterError` in an outage."""
@@ -172,20 +157,23 @@ class Limiter(_BaseLimiter):
         *,
         route: str | None = None,
     ) -> None:
-        """Gives the identity another limit for a while; 0 ends that. Raises like `usage`."""
+        """Gives the identity another limit for a while, or with `math.inf` until 0 ends that."""
         run(self._engine.override(identity, rule, limit, seconds, route))
 
-    def ban(self, identity: IdentityValue, seconds: Seconds) -> None:
-        """Has every rule deny the identity for a while; 0 ends that. Raises like `usage`."""
-        run(self._engine.ban(identity, seconds))
+    def ban(self, identity: IdentityValue, seconds: Seconds, *, only_longer: bool = False) -> None:
+        """Has every rule deny the identity for a while; 0 ends that. Raises like `usage`.
+
+        With `only_longer`, a ban that would end later stays as it is.
+        """
+        run(self._engine.ban(identity, seconds, only_longer))
 
     def reset(self, identity: IdentityValue, *rules: Rule | str, route: str | None = None) -> None:
         """Forgets the use and the bans of these rules, or of all. Raises like `usage`."""
         run(self._engine.reset(identity, rules, route))
 
     def close(self) -> None:
-        """Closes the limiter's connections. A later call opens new ones."""
-        self._engine.stores.close()
+        """Sends what is owed to Redis, and closes the connections. A later call opens new ones."""
+        run(self._engine.close())
 
     def __enter__(self) -> "Self":
         return self
@@ -201,25 +189,24 @@ class AsyncLimiter(_BaseLimiter):
     """
 
     _api = redis.asyncio
-    _stores_class = PerLoop
 
     async def hit(
         self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
     ) -> Decision:
         """See `Limiter.hit`."""
-        return await self._engine.hit(self._engine.direct_hit(identity, rules, options))
+        return await self._engine.judge("hit", identity, rules, options)
 
     async def peek(
         self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
     ) -> Decision:
         """See `Limiter.peek`."""
-        return await self._engine.judge(self._engine.direct_hit(identity, rules, options), PEEK)
+        return await self._engine.judge("peek", identity, rules, options)
 
     async def charge(
         self, identity: Who, *rules: Rule | str, **options: "Unpack[HitOptions]"
     ) -> Decision:
         """See `Limiter.charge`."""
-        return await self._engine.force(self._engine.direct_hit(identity, rules, options))
+        return await self._engine.judge("charge", identity, rules, options)
 
     async def wait(
         self,
@@ -229,8 +216,7 @@ class AsyncLimiter(_BaseLimiter):
         **options: "Unpack[HitOptions]",
     ) -> Decision:
         """See `Limiter.wait`. A wait that is cancelled is refunded."""
-        hit = self._engine.direct_hit(identity, rules, options)
-        return await _waiting.wait(self._engine, hit, timeout)
+        return await self._engine.judge("wait", identity, rules, options, timeout)
 
     def acquire(
         self,
@@ -240,8 +226,7 @@ class AsyncLimiter(_BaseLimiter):
         **options: "Unpack[HitOptions]",
     ) -> AsyncAcquisition:
         """`wait` as an `async with` block or a decorator, which holds the slots until it ends."""
-        hit = self._engine.direct_hit(identity, rules, options)
-        return AsyncAcquisition(self._engine, hit, timeout)
+        return AsyncAcquisition(self._engine, identity, rules, options, timeout)
 
     async def settle(self, decision: Decision | None, cost: Cost = None, **costs: Count) -> bool:
         """See `Limiter.settle`."""
@@ -249,15 +234,15 @@ class AsyncLimiter(_BaseLimiter):
 
     async def refund(self, decision: Decision | None) -> bool:
         """See `Limiter.refund`."""
-        return await self._engine.refund(decision)
+        return await self._engine.follow_up("refund", decision)
 
     async def renew(self, decision: Decision | None) -> bool:
         """See `Limiter.renew`."""
-        return await self._engine.renew(decision)
+        return await self._engine.follow_up("renew", decision)
 
     async def release(self, decision: Decision | None) -> bool:
         """See `Limiter.release`."""
-        return await self._engine.release(decision)
+        return await self._engine.follow_up("release", decision)
 
     async def usage(self, identity: IdentityValue) -> Usage:
         """See `Limiter.usage`."""
@@ -275,9 +260,11 @@ class AsyncLimiter(_BaseLimiter):
         """See `Limiter.override`."""
         await self._engine.override(identity, rule, limit, seconds, route)
 
-    async def ban(self, identity: IdentityValue, seconds: Seconds) -> None:
+    async def ban(
+        self, identity: IdentityValue, seconds: Seconds, *, only_longer: bool = False
+    ) -> None:
         """See `Limiter.ban`."""
-        await self._engine.ban(identity, seconds)
+        await self._engine.ban(identity, seconds, only_longer)
 
     async def reset(
         self, identity: IdentityValue, *rules: Rule | str, route: str | None = None
@@ -286,8 +273,8 @@ class AsyncLimiter(_BaseLimiter):
         await self._engine.reset(identity, rules, route)
 
     async def aclose(self) -> None:
-        """Closes the connections of the running loop. A later call opens new ones."""
-        await cast(PerLoop, self._engine.stores).aclose()
+        """See `Limiter.close`. It closes the connections of the running loop."""
+        await self._engine.close()
 
     async def __aenter__(self) -> "Self":
         return self

@@ -3,38 +3,34 @@
 import time
 from collections.abc import Callable
 
+from . import _core
 from ._decision import Decision
-from ._hit import FORCE, Call, Charge
+from ._engine import Engine, Memory
+from ._identity import IdentityValue, as_identity, encode
 from ._limiter import AsyncLimiter
-from ._primitives import hit_window
-from ._rules.identity import IdentityValue, encode
-from ._rules.rule import as_rules, rate_text
-from ._settings import MAX_COUNT, Count, Seconds
-from ._stores.memory import MAX_KEYS, Memory
+from ._rule import Count, Seconds, as_rules, plain, rate_text
 
 
 class MemoryStorage:
     """Exact sliding windows for one process. Threads may share it.
 
-    Expired keys are dropped as it is used, and it holds at most `max_keys`.
+    Expired keys are dropped as it is used, and it has room for about `max_keys`.
     """
 
     def __init__(
-        self, *, max_keys: int = MAX_KEYS, clock: Callable[[], float] = time.monotonic
+        self, *, max_keys: int = 100_000, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._memory = Memory(max_keys, clock)
-        self.limiter = AsyncLimiter(self._memory)
+        if not (max_keys := _core.count("max_keys", max_keys)):
+            raise ValueError("max_keys must be at least 1")
+        self.limiter = AsyncLimiter(Memory(max_keys, clock))
 
     @property
     def key_count(self) -> int:
-        return len(self._memory)
+        return self.limiter._engine.core.key_count
 
     def incr(self, key: str, window: Seconds) -> int:
         """Records a hit and returns how many are less than `window` seconds old."""
-        (rule,) = as_rules(rate_text(MAX_COUNT, window))
-        call = Call([Charge(rule, encode(str(key)), rule.terms, 1)])
-        _, rows = call.read(self._memory.execute(call.judge(FORCE).words))
-        return MAX_COUNT - rows[0][1]
+        return self.limiter._engine.core.count_in_memory(_core.Command(*bare_count(key, window)))
 
     async def hit(self, key: IdentityValue, limit: Count, window: Seconds) -> Decision:
         """Records a hit only if it fits."""
@@ -42,4 +38,24 @@ class MemoryStorage:
 
     def cleanup_expired(self, window: Seconds | None = None) -> None:
         """Drops expired keys now. Each key knows its own window, so `window` is not needed."""
-        self._memory.drop_expired()
+        self.limiter._engine.core.drop_expired()
+
+
+def bare_count(key: str, window: Seconds) -> tuple[bytes, ...]:
+    seconds = _core.milliseconds("window", plain(window)) / 1000
+    return b"RL.FIXED", encode(str(key)), str(seconds).encode()
+
+
+async def hit_window(
+    engine: Engine, key: IdentityValue, limit: Count, window: Seconds, failure: object = None
+) -> Decision:
+    """With a `failure`, Redis is not asked, and the outage policy decides."""
+    record, (rule,) = _core.Record(), as_rules(rate_text(limit, window))
+    job = engine.core.admit_to_logs(record, [(as_identity(key), rule._terms, rule.limit)])
+    if failure is None:
+        return await engine.decide(job, record, [rule])
+    step = job.step()
+    engine.report(
+        decision := Decision(step if type(step) is bool else job.step(failure), record, 0)
+    )
+    return decision

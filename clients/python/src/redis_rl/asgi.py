@@ -6,14 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ._decision import Decision
-from ._http.asgi_layer import App, Receive, Send, Watcher
+from ._http.asgi_layer import App, Message, Receive, Send, Watcher
 from ._http.guard import Guard, GuardOptions
 from ._http.request import ASGIRequest as Request
 from ._http.request import Scope
 from ._http.state import state_of
 from ._limiter import AsyncLimiter
-from ._rules.rule import Rules
-from ._stores.opened import running_loop
+from ._network.aio import running_loop
+from ._rule import Rules
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,20 +36,29 @@ class _Layer:
     def _checked_at_start_up(self) -> Iterable[Any]:
         return _layers(self.app, set())
 
+    async def _close_at_shutdown(self, send: Send, message: Message) -> None:
+        """It is the worker's last chance to send what it owes to Redis."""
+        if message["type"] == "lifespan.shutdown.complete" and self._guard is not None:
+            await self._guard.engine.close()
+        await send(message)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             if scope["type"] == "lifespan":
                 await _check_start_up(self._checked_at_start_up(), receive, send)
+                send = partial(self._close_at_shutdown, send)
             return await self.app(scope, receive, send)
         app, guard, state = self.app, self._guard, state_of(scope)
         is_outermost, state.is_watched = not state.is_watched, True
-        decision: Decision | None
         if guard is None:
             self.check_settings()
         else:
-            if (hit := guard.ready_hit(Request(scope), state)) is not None:
-                decision = await guard.engine.hit(hit)
-                state.add(guard.engine, decision, guard.refund_if, guard.style)
+            engine, peer, job = guard.engine, scope.get("client"), None
+            if guard.is_simple and peer and not state.engines:
+                runner = engine.here()
+                job = guard.simple_job(state, scope.get("method", "GET"), scope["headers"], peer[0])
+            if job is not None:
+                decision = state.add(engine, job, await runner.advance(job), guard.rules)
             else:
                 decision = await guard.decide(Request(scope), state)
             scope.setdefault("state", {})["rate_limit"] = decision
@@ -57,9 +66,8 @@ class _Layer:
                 app = partial(_refuse, guard, decision)
         if not is_outermost:
             return await app(scope, receive, send)
-        watcher = Watcher(state, receive, send)
         try:
-            return await app(scope, watcher.receive, watcher.send)
+            return await app(scope, receive, Watcher(state, send).send)
         except Exception:
             await state.responded(500)
             raise

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
@@ -12,19 +12,19 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import get_language
+from django.views import View
 
 from ._decision import Decision
-from ._http.address import AddressResolver, Client
 from ._http.blocking import WatchedBody
 from ._http.guard import Guard, GuardOptions
 from ._http.request import ASGIRequest, EnvironRequest
 from ._http.routes import route_scope, with_braces
-from ._http.state import RequestState, state_of
+from ._http.state import RequestState, set_headers, state_of
 from ._http.views import OWN_LIMIT, ApplicationGuards, is_marked, mark
 from ._limiter import Limiter, LimiterOptions
-from ._rules.rule import Rule, Rules
-from ._rules.sources import by_user
-from ._stores.network.blocking import run
+from ._network.blocking import run
+from ._rule import Rule, Rules
+from ._sources import by_user
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 __all__ = ["RateLimitMiddleware", "RateLimitThrottle", "get_limiter", "rate_limit"]
 
 _V = TypeVar("_V", bound=Callable[..., Any])
+_Refuse: TypeAlias = Callable[[HttpRequest], HttpResponse | None]
+
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 
 
 class _Settings:
@@ -99,13 +102,23 @@ class _Request(EnvironRequest):
         return getattr(self._request, "user", None)
 
     @property
+    def data(self) -> Any:
+        """The form or the JSON body, also where REST framework has not read it."""
+        request = self._request
+        if not isinstance(request, HttpRequest):
+            return request.data
+        if request.content_type in _FORMS or not request.body:
+            return request.POST
+        return json.loads(request.body.decode(request.encoding or "utf-8"))
+
+    @property
     def has_login_session(self) -> bool:
         return "_auth_user_id" in getattr(self._request, "session", ())
 
-    def find_client(self, resolver: AddressResolver) -> Client:
+    def head(self) -> tuple[Any, ...]:
         # Under ASGI, only the scope tells a Unix socket from a client that has reset.
         scope = getattr(self._request, "scope", None)
-        return ASGIRequest(scope).find_client(resolver) if scope else super().find_client(resolver)
+        return ASGIRequest(scope).head() if scope else super().head()
 
     def _native(self) -> Any:
         return self._request
@@ -140,7 +153,7 @@ def _finish(state: RequestState, response: Any, has_failed: bool) -> None:
         run(state.responded(500))
     elif response is not None:
         run(state.responded(response.status_code))
-        state.set_headers(response.headers)
+        set_headers(state.record, response.headers)
     if response is None or not (response.streaming and state.holds_slots):
         run(state.end())
     elif response.is_async:
@@ -157,8 +170,17 @@ async def _watched(body: AsyncIterator[bytes], state: RequestState) -> AsyncIter
         await sync_to_async(run, thread_sensitive=False)(state.end())
 
 
-def _around(view: Any, refusal: Callable[[HttpRequest], HttpResponse | None]) -> Any:
+def _dispatches_async(view: object, first_argument: object) -> bool:
+    """`dispatch` is a plain function even where its class is async, and returns a coroutine."""
+    bound_to = getattr(getattr(view, "func", view), "__self__", first_argument)
+    return isinstance(bound_to, View) and bound_to.view_is_async
+
+
+def _around(view: Any, refusal: _Refuse, if_unmatched: _Refuse | None = None) -> Any:
     """`view` behind a guard. The outermost of these layers finishes the response."""
+
+    def is_unmatched(request: HttpRequest, response: HttpResponse) -> bool:
+        return request.resolver_match is None and response.status_code == 404
 
     def enter(arguments: tuple[Any, ...]) -> tuple[HttpRequest, RequestState | None]:
         request = next(each for each in arguments if hasattr(each, "META"))
@@ -167,9 +189,13 @@ def _around(view: Any, refusal: Callable[[HttpRequest], HttpResponse | None]) ->
         return request, state if is_outermost else None
 
     def call(*arguments: Any, **named: Any) -> Any:
+        if _dispatches_async(view, arguments[0]):
+            return call_async(*arguments, **named)
         (request, state), response, has_failed = enter(arguments), None, False
         try:
             response = refusal(request) or view(*arguments, **named)
+            if if_unmatched and is_unmatched(request, response):
+                response = if_unmatched(request) or response
             return response
         except Exception:
             has_failed = True
@@ -183,6 +209,8 @@ def _around(view: Any, refusal: Callable[[HttpRequest], HttpResponse | None]) ->
         try:
             # In a thread, since reading `request.user` may query the database.
             response = await sync_to_async(refusal)(request) or await view(*arguments, **named)
+            if if_unmatched and is_unmatched(request, response):
+                response = await sync_to_async(if_unmatched)(request) or response
             return response
         except Exception:
             has_failed = True
@@ -202,7 +230,9 @@ class RateLimitMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         _settings()
         self._call = _around(
-            get_response, lambda r: _refusal(_settings().guards.application, r, None)
+            get_response,
+            lambda request: _refusal(_settings().guards.application, request, None),
+            lambda request: _refusal(_settings().guards.default, request, _route(request)),
         )
         if iscoroutinefunction(get_response):
             markcoroutinefunction(self)
@@ -212,20 +242,31 @@ class RateLimitMiddleware:
 
     def process_view(self, request: HttpRequest, view: object, *_: object) -> HttpResponse | None:
         default = _settings().guards.default
-        if default is None or is_marked(view, request.method, OWN_LIMIT):
+        if default is None or _has_own_limit(view, request.method):
             return None
         return _refusal(default, request, _route(request))
+
+
+def _has_own_limit(view: Any, method: str) -> bool:
+    places = [view]
+    if owner := getattr(view, "cls", None):  # REST framework made this view.
+        name = "get" if method == "HEAD" else method.lower()
+        handler = getattr(owner, getattr(view, "actions", {}).get(name, name), None)
+        # @api_view keeps its function only in the closure of a handler.
+        cells = getattr(handler, "__closure__", None) or ()
+        places += [handler, owner.dispatch, *(cell.cell_contents for cell in cells)]
+    return any(is_marked(place, method, OWN_LIMIT) for place in places)
 
 
 def rate_limit(*rules: Rule | str, **options: "Unpack[GuardOptions]") -> Callable[[_V], _V]:
     """Gives a view, sync or async, or a method of a class-based one, a quota of its own."""
     token = object()
-    methods = _settings().guard(token, rules, options).methods
+    covers = _settings().guard(token, rules, options).covers
 
     def refusal(request: HttpRequest) -> HttpResponse | None:
         return _refusal(_settings().guard(token, rules, options), request, _route(request))
 
-    return lambda view: mark(wraps(view)(_around(view, refusal)), OWN_LIMIT, methods)  # type: ignore[return-value]
+    return lambda view: mark(wraps(view)(_around(view, refusal)), OWN_LIMIT, covers)  # type: ignore[return-value]
 
 
 class RateLimitThrottle:
@@ -252,7 +293,7 @@ class RateLimitThrottle:
             raise ImproperlyConfigured("`concurrent` and refund_if need RateLimitMiddleware")
         decision = _decide(guard, request, _route(request))
         if not state.is_watched:
-            state.set_headers(view.headers)
+            view.headers.update(state.record.headers((), False)[1])
         if decision is None or decision.allowed:
             return True
         # Raised here, so that the body names the rule and later throttles are not charged.

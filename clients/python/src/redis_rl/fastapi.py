@@ -16,10 +16,10 @@ from ._http.guard import FROM_DEPENDENCY, Guard, GuardOptions
 from ._http.request import ASGIRequest
 from ._http.responses import json_refusal
 from ._http.routes import route_scope
-from ._http.state import state_of
+from ._http.state import set_headers, state_of
 from ._limiter import AsyncLimiter
-from ._rules.rule import Rule
-from ._rules.sources import by_user
+from ._rule import Rule
+from ._sources import by_user
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -112,7 +112,7 @@ class RateLimit:
         scope = connection.scope
         state, request = state_of(scope), ASGIRequest(scope)
         for own in _limits(dependant_of(scope)) if self._is_default else ():
-            if not own._is_default and request.method in (own._guard.methods or [request.method]):
+            if not own._is_default and own._guard.covers(request.method):
                 return None
         if self._guard.refund_if is not None and not state.is_watched:
             raise RuntimeError(
@@ -122,7 +122,7 @@ class RateLimit:
         decision = await self._guard.decide(request, state, route, given)
         if decision is None or decision.allowed:
             if not state.is_watched and response is not None:
-                state.set_headers(response.headers)
+                set_headers(state.record, response.headers)
             return decision
         if scope["type"] == "websocket" and "websocket.http.response" not in (
             scope.get("extensions") or ()
@@ -132,7 +132,8 @@ class RateLimit:
         # A dependency can only raise, and the stock handler would rewrite the body.
         handlers, _ = scope.get("starlette.exception_handlers", ({}, {}))
         handlers.setdefault(RateLimitExceeded, _send_refusal)
-        raise RateLimitExceeded(decision, Response(body, status, state.headers() | headers))
+        set_headers(state.record, (refusal := Response(body, status, headers)).headers)
+        raise RateLimitExceeded(decision, refusal)
 
 
 def _limits(dependant: Any) -> Iterator[RateLimit]:

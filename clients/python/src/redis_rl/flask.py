@@ -1,7 +1,7 @@
 """Rate limiting for Flask."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import flask
@@ -14,8 +14,8 @@ from ._http.routes import route_scope, with_braces
 from ._http.state import state_of
 from ._http.views import EXEMPT, OWN_LIMIT, ApplicationGuards, is_marked, mark
 from ._limiter import Limiter
-from ._rules.rule import Rule, Rules
-from ._stores.network.blocking import run
+from ._network.blocking import run
+from ._rule import Rule, Rules
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -76,6 +76,7 @@ class RateLimiter:
     ) -> None:
         self.limiter = limiter
         self._guards = ApplicationGuards(limiter, Limiter, rules, default, options)
+        self._plan = lru_cache(maxsize=4096)(self._make_plan)
         if app is not None:
             self.init_app(app)
 
@@ -92,16 +93,16 @@ class RateLimiter:
 
         def decorate(view: Any) -> Any:
             if isinstance(view, Blueprint):
-                view.before_request(lambda: None if _has(EXEMPT) else _apply(guard, _route()))
-                return mark(view, OWN_LIMIT, guard.methods)
+                view.before_request(lambda: None if _has(EXEMPT) else _apply_to_route(guard))
+                return mark(view, OWN_LIMIT, guard.covers)
 
             @wraps(view)
             def limited(*arguments: Any, **named: Any) -> Any:
                 if "redis_rl" not in current_app.extensions:
                     raise RuntimeError("call init_app(app) on the RateLimiter")
-                return _apply(guard, _route()) or current_app.ensure_sync(view)(*arguments, **named)
+                return _apply_to_route(guard) or current_app.ensure_sync(view)(*arguments, **named)
 
-            return mark(limited, OWN_LIMIT, guard.methods)
+            return mark(limited, OWN_LIMIT, guard.covers)
 
         return decorate
 
@@ -111,13 +112,27 @@ class RateLimiter:
 
     def _before(self) -> Response | None:
         g.rate_limit = None
+        request = _current()
+        app, rule = cast(Any, current_app)._get_current_object(), request.url_rule
+        endpoint, template = (rule.endpoint, rule.rule) if rule else (None, None)
+        for guard, route in self._plan(app, endpoint, request.method, template):
+            if (refusal := _apply(guard, request, route)) is not None:
+                return refusal
+        return None
+
+    def _make_plan(
+        self, app: Flask, endpoint: str | None, method: str, template: str | None
+    ) -> list[tuple[Guard, str | None]]:
+        """The guards that the current request meets, with their scopes, as all like it do."""
         application, default = self._guards.application, self._guards.default
-        if (application is None and default is None) or _has(EXEMPT):
-            return None
-        refusal = None if application is None else _apply(application, None)
-        if refusal is None and default is not None and not _has(OWN_LIMIT):
-            return _apply(default, _route())
-        return refusal
+        if _has(EXEMPT):
+            return []
+        blueprint, _, name = (endpoint or "").rpartition(".")
+        is_static = name == "static" and app.blueprints.get(blueprint, app).has_static_folder
+        plan: list[tuple[Guard, str | None]] = [(application, None)] if application else []
+        if default and not (is_static or _has(OWN_LIMIT)):
+            plan.append((default, _route(_current())))
+        return plan
 
 
 def _has(flag: str) -> bool:
@@ -129,15 +144,17 @@ def _has(flag: str) -> bool:
     return any(is_marked(place, request.method, flag) for place in places)
 
 
-def _route() -> str:
-    request = _current()
+def _route(request: flask.Request) -> str:
     rule = request.url_rule
     return route_scope(request.method, None if rule is None else with_braces(rule.rule))
 
 
-def _apply(guard: Guard, route: str | None) -> Response | None:
+def _apply_to_route(guard: Guard) -> Response | None:
+    return _apply(guard, request := _current(), _route(request))
+
+
+def _apply(guard: Guard, request: flask.Request, route: str | None) -> Response | None:
     """The refusal, if there is one."""
-    request = _current()
     decision = run(guard.decide(_Request(request), state_of(request.environ), route))
     if decision is None:
         return None
@@ -151,8 +168,13 @@ def _apply(guard: Guard, route: str | None) -> Response | None:
 def _after(response: Response) -> Response:
     environ = _current().environ
     state = state_of(environ)
-    run(state.responded(response.status_code))
-    state.set_headers(response.headers)
+    if state.refund_tests:
+        run(state.responded(response.status_code))
+    stale, ours = state.record.headers(response.headers, False)
+    for name in stale:
+        response.headers.remove(name)
+    for name, value in ours:
+        response.headers.add(name, value)
     if state.holds_slots and response.is_streamed:
         environ["redis_rl.streams"] = True
         response.response = WatchedBody(cast(Any, response.response), state)

@@ -10,17 +10,15 @@ from redis.asyncio import Redis, RedisCluster
 from starlette.requests import Request
 from starlette.responses import Response
 
-from . import _settings
+from . import _core
 from ._engine import Engine
-from ._hit import Charge, Hit
-from ._http.address import AddressResolver, Networks
+from ._http.guard import guard_of_variables
 from ._http.request import ASGIRequest
 from ._http.responses import envelope_refusal, render
-from ._http.state import state_of
+from ._http.state import set_headers, state_of
+from ._identity import encode
 from ._limiter import DEFAULT_DEADLINE, DEFAULT_PREFIX, AsyncLimiter
-from ._primitives import SlideCall
-from ._rules.identity import encode
-from ._rules.rule import Rule
+from ._rule import Rule
 from .asgi import install
 
 __all__ = ["install", "rate_limit_middleware", "sliding_window_incr"]
@@ -33,18 +31,14 @@ class _Settings:
         def variable(name: str, default: str) -> tuple[str, str]:
             return name, os.environ.get(name, "").strip() or default
 
-        self.enabled = _settings.switch(*variable("RATE_LIMIT_ENABLED", "off"))
-        limit = _settings.count(*variable("RATE_LIMIT_LIMIT", "100"))
-        window_ms = _settings.milliseconds(*variable("RATE_LIMIT_WINDOW_SECONDS", "60"))
+        self.enabled = _core.switch(*variable("RATE_LIMIT_ENABLED", "off"))
+        limit = _core.count(*variable("RATE_LIMIT_LIMIT", "100"))
+        window_ms = _core.milliseconds(*variable("RATE_LIMIT_WINDOW_SECONDS", "60"))
         self.rule = Rule(f"{limit}/{window_ms}ms", algorithm="slide")
-        self.prefix = encode(variable("RATE_LIMIT_KEY_PREFIX", DEFAULT_PREFIX)[1])
+        self.prefix = variable("RATE_LIMIT_KEY_PREFIX", DEFAULT_PREFIX)[1]
         deadline = variable("RATE_LIMIT_DEADLINE_SECONDS", str(DEFAULT_DEADLINE))
-        self.deadline = _settings.milliseconds(*deadline) / 1000
-        self.resolver = AddressResolver(
-            Networks(*variable("RATE_LIMIT_TRUSTED_PROXIES", "")),
-            _settings.count(*variable("RATE_LIMIT_TRUSTED_HOPS", "0"), most=100),
-            address_header=variable("RATE_LIMIT_ADDRESS_HEADER", "")[1],
-        )
+        self.deadline = _core.milliseconds(*deadline) / 1000
+        self.guard = guard_of_variables(os.environ)
         self.has_warned = False
 
 
@@ -61,8 +55,11 @@ def _engine_for(client: Redis | RedisCluster) -> Engine:
     owner = getattr(client, "connection_pool", client)
     engine = _engines.get(owner)
     if engine is None:
+        settings = _Settings()
+        # The ban list is under the prefix, unless that has braces, as only the counters' may.
+        prefix = DEFAULT_PREFIX if {*settings.prefix} & {*"{}"} else settings.prefix
         engine = _engines[owner] = AsyncLimiter(
-            client, deadline=_Settings().deadline, on_error="allow"
+            client, prefix=prefix, deadline=settings.deadline, on_error="allow"
         )._engine
     return engine
 
@@ -83,21 +80,21 @@ async def rate_limit_middleware(
             logger.error("RATE_LIMIT_ENABLED is on, but requests pass: app.state.redis is not set")
         return await call_next(request)
 
-    state = state_of(request.scope)
-    state.client = ASGIRequest(request.scope).find_client(settings.resolver)
-    address = state.client.address.encode()
-    key = settings.prefix + (b"{%b}" % address if isinstance(client, RedisCluster) else address)
-    charge, engine = Charge(settings.rule, key, settings.rule.terms, 1), _engine_for(client)
-    decision = await engine.hit(Hit([charge], [SlideCall(charge)]))
-    if not decision.allowed:
-        await state.refund()
-    state.add(engine, decision, refund_if=None, style=True)
-    if decision.allowed:
+    state, engine, rule = state_of(request.scope), _engine_for(client), settings.rule
+    runner, visit = (
+        engine.here(),
+        ASGIRequest(request.scope).visit(settings.guard, state.record, True),
+    )
+    place = settings.prefix, isinstance(client, RedisCluster)
+    job = engine.core.admit_to_counters(state.record, visit, rule._terms, *place)
+    decision = state.add(engine, job, await runner.advance(job), [rule])
+    if decision is None or decision.allowed:
         response = await call_next(request)
     else:
+        await state.refused(decision)
         status, body, headers = await render(envelope_refusal, decision)
         response = Response(body, status, headers)
-    state.set_headers(response.headers)
+    set_headers(state.record, response.headers)
     return response
 
 

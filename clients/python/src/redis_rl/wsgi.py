@@ -8,11 +8,10 @@ from urllib.parse import parse_qsl
 from ._http.blocking import WatchedBody
 from ._http.guard import Guard, GuardOptions
 from ._http.request import EnvironRequest, Headers
-from ._http.responses import LIMIT_HEADERS
-from ._http.state import state_of
+from ._http.state import state_of, with_headers
 from ._limiter import Limiter
-from ._rules.rule import Rules
-from ._stores.network.blocking import run
+from ._network.blocking import run
+from ._rule import Rules
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -58,11 +57,9 @@ class RateLimitMiddleware:
         state.is_watched = True
 
         def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
-            run(state.responded(int(status[:3])))
-            own = [line for line in headers if line[0].lower() in LIMIT_HEADERS]
-            if final := state.headers(own):
-                headers = [*(line for line in headers if line not in own), *final.items()]
-            return start_response(status, headers, *error)
+            if state.refund_tests:
+                run(state.responded(int(status[:3])))
+            return start_response(status, with_headers(state.record, headers, False), *error)
 
         decision = environ["redis_rl.decision"] = run(self._guard.decide(Request(environ), state))
         body: Iterable[bytes] = []

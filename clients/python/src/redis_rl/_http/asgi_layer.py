@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, TypeAlias
 
 from .request import Scope
-from .responses import LIMIT_HEADERS, limit_lines
-from .state import RequestState
+from .state import RequestState, with_headers
 
 Message: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -19,40 +18,26 @@ _ENDS = {
     "websocket.http.response.body",
     "websocket.close",
 }
-_RAW_LIMIT_HEADERS = {name.encode() for name in LIMIT_HEADERS}
 
 
 class Watcher:
-    """Wraps a request's `receive` and `send`, in one object because closures would cost several.
+    """Wraps a request's `send`.
 
     The request's state must not refer back to it: the cycle would burden the garbage collector.
     """
 
-    __slots__ = ("_receive", "_send", "_state")
+    __slots__ = ("_send", "_state")
 
-    def __init__(self, state: RequestState, receive: Receive, send: Send) -> None:
-        self._state, self._receive, self._send = state, receive, send
-
-    async def receive(self) -> Message:
-        message = await self._receive()
-        if self._state.holds_slots and message["type"].endswith(".disconnect"):
-            await self._state.end()
-        return message
+    def __init__(self, state: RequestState, send: Send) -> None:
+        self._state, self._send = state, send
 
     def send(self, message: Message) -> Awaitable[None]:
         state = self._state
         if message["type"] in _STARTS:
-            if (shown := state.shown) is not None:
-                lines = [*message.get("headers", ())]
-                for name, _ in lines:
-                    if name.lower() in _RAW_LIMIT_HEADERS:
-                        lines = self._merged(lines)
-                        break
-                else:
-                    lines += limit_lines(shown.tightest, shown.decided_at, state.is_ietf)
-                # A copy, because an application may send the same response object many times.
-                message = {**message, "headers": lines}
-            if state.needs_status:
+            # A copy, because an application may send the same response object many times.
+            lines = with_headers(state.record, message.get("headers", ()), True)
+            message = {**message, "headers": lines}
+            if state.refund_tests:
                 return self._after(state.responded(message.get("status", 101)), message)
         elif state.needs_end and message["type"] in _ENDS and not message.get("more_body"):
             # Free the slots before the last byte, or the caller's next request could find its own
@@ -63,10 +48,3 @@ class Watcher:
     async def _after(self, first: Awaitable[None], message: Message) -> None:
         await first
         await self._send(message)
-
-    def _merged(self, lines: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-        """For an application that has set rate-limit headers of its own."""
-        own = [line for line in lines if line[0].lower() in _RAW_LIMIT_HEADERS]
-        final = self._state.headers([(n.decode(), value.decode("latin-1")) for n, value in own])
-        ours = [(name.encode(), value.encode("latin-1")) for name, value in final.items()]
-        return [line for line in lines if line not in own] + (ours or own)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from .._stores.network.blocking import run
+from .._network.blocking import run
 from .state import RequestState
 
 

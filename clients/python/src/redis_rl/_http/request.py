@@ -1,14 +1,17 @@
 """The view of a request that guards and callbacks get, over an ASGI scope or a WSGI environ."""
 
+import logging
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from functools import cache
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl
 
-from .address import AddressResolver, Client
+from .._core import Guard, Record, Visit
+from .._identity import Identity, ready_identity
+
+logger = logging.getLogger("redis_rl")
 
 Scope: TypeAlias = MutableMapping[str, Any]
 
@@ -31,12 +34,20 @@ class Headers(Mapping[str, str]):
         return len(self._values)
 
 
+class Client(NamedTuple):
+    address: str
+    identity: Identity
+
+    @property
+    def host(self) -> str:
+        """The address under Starlette's name, since key callbacks often read `client.host`."""
+        return self.address
+
+
 class BaseRequest(ABC):
     """What a guard needs of a request. Other attributes are those of the framework's own."""
 
-    __slots__ = ("client",)
-
-    client: Client
+    __slots__ = ("_visit",)
 
     @property
     @abstractmethod
@@ -64,26 +75,23 @@ class BaseRequest(ABC):
     @property
     def address(self) -> str:
         """The client address, as it stands in keys."""
-        return self.client.address
-
-    @abstractmethod
-    def find_client(self, resolver: AddressResolver) -> Client: ...
-
-    @abstractmethod
-    def raw_header(self, lower_name: str) -> bytes | None:
-        """The first value of a header."""
+        return self._visit.address
 
     @property
-    def is_preflight(self) -> bool:
-        """Whether this is a CORS preflight. A browser's has no body, so one with a body counts."""
-        header = self.raw_header
-        return (
-            self.method == "OPTIONS"
-            and header("origin") is not None
-            and header("access-control-request-method") is not None
-            and header("transfer-encoding") is None
-            and header("content-length") in (None, b"", b"0")
-        )
+    def client(self) -> Client:
+        return Client(self.address, ready_identity(self._visit.identity))
+
+    def visit(self, guard: Guard, record: Record, is_around: bool) -> Visit:
+        """Guards further in use the address that one around the application has found."""
+        paths = (self.path, self.path_in_application) if guard.reads_path else None
+        visit = self._visit = guard.visit(record, is_around, paths, *self.head())
+        if visit.notice is not None:
+            logger.warning("%s", visit.notice)
+        return visit
+
+    @abstractmethod
+    def head(self) -> tuple[Any, ...]:
+        """The method, the headers, the peer's address and, where that is lacking, the server's."""
 
     def _native(self) -> Any:
         return None
@@ -150,22 +158,11 @@ class ASGIRequest(BaseRequest):
         user = self.scope.get("state", {}).get("user")
         return self.scope.get("user") if user is None else user
 
-    def find_client(self, resolver: AddressResolver) -> Client:
+    def head(self) -> tuple[Any, ...]:
         scope = self.scope
-        lines: dict[str, str] = {}
-        for name, value in scope["headers"]:
-            if name in resolver.raw_names:
-                name, value = name.decode(), value.decode("latin-1")
-                lines[name] = f"{lines[name]},{value}" if name in lines else value
-        peer = scope.get("client")
-        return resolver.resolve(peer[0] if peer else None, lines, scope.get("server"))
-
-    def raw_header(self, lower_name: str) -> bytes | None:
-        wanted = lower_name.encode()
-        for name, value in self.scope["headers"]:
-            if name == wanted:
-                return bytes(value).strip()
-        return None
+        if peer := scope.get("client"):
+            return scope.get("method", "GET"), scope["headers"], peer[0]
+        return self.method, scope["headers"], None, (scope.get("server") or [None])[0]
 
     def _native(self) -> Any:
         starlette = sys.modules.get("starlette.requests")
@@ -192,20 +189,8 @@ class EnvironRequest(BaseRequest):
     def path_in_application(self) -> str:
         return self._decoded("PATH_INFO") or "/"
 
-    def find_client(self, resolver: AddressResolver) -> Client:
-        environ = self.environ
-        lines = {n: environ[v] for n in resolver.names if (v := _variable(n)) in environ}
-        return resolver.resolve(environ.get("REMOTE_ADDR"), lines)
-
-    def raw_header(self, lower_name: str) -> bytes | None:
-        value: str | None = self.environ.get(_variable(lower_name))
-        return None if value is None else value.encode("latin-1", "backslashreplace").strip()
+    def head(self) -> tuple[Any, ...]:
+        return self.method, self.environ, self.environ.get("REMOTE_ADDR")
 
     def _decoded(self, variable: str) -> str:
         return str(self.environ.get(variable, "")).encode("latin-1").decode("utf-8", "replace")
-
-
-@cache
-def _variable(header: str) -> str:
-    name = header.upper().replace("-", "_")
-    return name if name in ("CONTENT_LENGTH", "CONTENT_TYPE") else f"HTTP_{name}"

@@ -3,17 +3,9 @@
 import re
 from functools import lru_cache
 
-UNMATCHED = "unmatched"
+from .. import _core
 
-# Neither HEAD, which runs the handler of GET, nor an invented method may buy another quota.
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE")
-_QUOTA_OF_METHOD = {method: method for method in _METHODS} | {"HEAD": "GET"}
-
-
-def route_scope(method: str, template: str | None) -> str:
-    if template is None:
-        return UNMATCHED
-    return _QUOTA_OF_METHOD.get(method.upper(), "OTHER") + template
+route_scope = lru_cache(maxsize=4096)(_core.route_scope)
 
 
 @lru_cache(maxsize=4096)

@@ -1,104 +1,105 @@
 """What the guards that one request passes know of it, and what follows for its response."""
 
 import weakref
-from collections.abc import Callable, Iterable, MutableMapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from typing import Any, TypeAlias
 
-from .._decision import Decision, tightest
+from .._core import Job, Record
+from .._decision import Decision
 from .._engine import Engine
-from .._waiting import keep_renewed
-from .address import Client
-from .request import Headers
-from .responses import LIMIT_HEADERS, limit_lines, tighter_headers
+from .._rule import Rule
 
 _KEY = "redis_rl.state"
 
-Style: TypeAlias = bool | Literal["ietf"]
-RefundIf: TypeAlias = Callable[[int], object] | None
-Outcome: TypeAlias = tuple[Engine, Decision, RefundIf]
+RefundIf: TypeAlias = Callable[[int], object]
 
 
 class RequestState:
     # Defaults of the class, so that a request pays only for what it changes.
-    client: Client | None = None
-    outcomes: tuple[Outcome, ...] = ()
-    shown: Decision | None = None
-    """The tightest of the decisions whose figures may go into headers."""
     is_watched = False
     """Whether some layer will see the response, add the headers and call `end`."""
-    is_ietf = needs_status = needs_end = False
+    needs_end = False
+    refund_tests: tuple[tuple[int, RefundIf], ...] = ()
+    """Each `refund_if` that awaits the response's status, with the index of its decision."""
     _renewals: tuple[Callable[[], object], ...] = ()
     _checks: tuple[Callable[[], None], ...] = ()
 
-    def add(self, engine: Engine, decision: Decision, refund_if: RefundIf, style: Style) -> None:
-        if decision._held:
+    def __init__(self) -> None:
+        self.record = Record()
+        self.engines: list[Engine] = []
+
+    def add(
+        self, engine: Engine, job: Job, allowed: bool, rules: Sequence[Rule]
+    ) -> Decision | None:
+        """For a guard's job that has ended. `None` if no rule applied."""
+        if (index := job.index) is None:
+            return None
+        if engine not in self.engines:
+            self.engines.append(engine)
+        decision = Decision(allowed, self.record, index, rules, self.engines)
+        if engine.on_decision is not None and self.record.is_news(index):
+            engine.report(decision)
+        return decision
+
+    def hold_slots(self, engine: Engine) -> None:
+        if self.record.renewal_ms is not None:
             # If a response is dropped unsent and `end` never comes, the leases must run out.
-            self._renewals += (weakref.finalize(self, keep_renewed(engine, decision)),)
+            self._renewals += (weakref.finalize(self, engine.here().keep_renewed(self.record)),)
             self.needs_end = True
-        self.outcomes += ((engine, decision, refund_if),)
-        if refund_if is not None:
-            self.needs_status = True
-        if style == "ietf":
-            self.is_ietf = True
-        if style:
-            self.shown = decision if self.shown is None else tightest([self.shown, decision])
-
-    async def refund(self) -> None:
-        """Before a refusal is added: a request that any guard refuses is charged by none."""
-        self.shown = None
-        for engine, decision, _ in self.outcomes:
-            await engine.refund(decision)
-
-    def at_end(self, check: Callable[[], None]) -> None:
-        self._checks += (check,)
-        self.needs_end = True
-
-    async def responded(self, status: int) -> None:
-        if self.needs_status:
-            self.needs_status = False
-            for engine, decision, refund_if in self.outcomes:
-                if refund_if is not None and decision.allowed and refund_if(status):
-                    await engine.refund(decision, keeps_slots=True)
-
-    async def end(self) -> None:
-        """The response is complete, or nobody is left to take it. Its slots are freed."""
-        if not self.needs_end:
-            return
-        self.needs_end = False
-        for stop_renewing in self._renewals:
-            stop_renewing()
-        await self._release(self.outcomes)
-        checks, self._checks = self._checks, ()
-        for check in checks:
-            check()
-
-    async def _release(self, outcomes: tuple[Outcome, ...]) -> None:
-        if outcomes and self._renewals:
-            try:
-                await outcomes[0][0].let_go(outcomes[0][1])
-            finally:  # A cancellation must not keep the other guards' slots taken.
-                await self._release(outcomes[1:])
 
     @property
     def holds_slots(self) -> bool:
         return bool(self._renewals)
 
-    def headers(self, own: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
-        """The rate-limit headers that replace the application's `own`, if there are any."""
-        if (shown := self.shown) is None:
-            return {}
-        lines = limit_lines(shown.tightest, shown.decided_at, self.is_ietf)
-        ours = {name.decode(): value.decode() for name, value in lines}
-        return tighter_headers(ours, Headers(own)) if own and ours else ours
+    def at_end(self, check: Callable[[], None]) -> None:
+        self._checks += (check,)
+        self.needs_end = True
 
-    def set_headers(self, headers: Any) -> None:
-        """For the mutable headers of a framework's response."""
-        own = [(name, value) for name, value in headers.items() if name.lower() in LIMIT_HEADERS]
-        if final := self.headers(own):
-            for name in Headers(own):
-                del headers[name]
-            for name, value in final.items():
-                headers[name] = value
+    async def _follow_up(self, verb: str, agreeing: Sequence[int] = ()) -> None:
+        record, engines = self.record, self.engines
+        await engines[0].for_each(engines, lambda core: core.follow_up(verb, record, agreeing))
+
+    async def refused(self, refusal: Decision) -> None:
+        """A request that any guard refuses is charged by none."""
+        if refusal._index:
+            await self._follow_up("take_back")
+
+    async def responded(self, status: int) -> None:
+        tests, self.refund_tests = self.refund_tests, ()
+        if agreeing := [index for index, refund_if in tests if refund_if(status)]:
+            await self._follow_up("give_back", agreeing)
+
+    async def end(self) -> None:
+        """The response is complete, or its handler has ended. Its slots are freed."""
+        if not self.needs_end:
+            return
+        self.needs_end = False
+        for stop_renewing in self._renewals:
+            stop_renewing()
+        if self._renewals:
+            await self._follow_up("release")
+        checks, self._checks = self._checks, ()
+        for check in checks:
+            check()
+
+
+def with_headers(record: Record, lines: Iterable[Any], as_bytes: bool) -> list[Any]:
+    """A response's lines, with the rate-limit headers once each."""
+    lines = [*lines]
+    stale, ours = record.headers(lines, as_bytes)
+    if stale:
+        lines = [line for line in lines if line[0].lower() not in stale]
+    lines += ours
+    return lines
+
+
+def set_headers(record: Record, headers: Any) -> None:
+    """For the mutable headers of a framework's response, whose names have no letter case."""
+    stale, ours = record.headers(headers.items(), False)
+    for name in stale:
+        del headers[name]
+    for name, value in ours:
+        headers[name] = value
 
 
 def state_of(holder: MutableMapping[str, Any]) -> RequestState:

@@ -1,10 +1,10 @@
 """What the adapters that decorate views share: Flask's, Django's and Sanic's."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from .._limiter import AsyncLimiter, Limiter
-from .._rules.rule import Rules
+from .._rule import Rules
 from .guard import ADDRESS_OPTIONS, Guard
 
 _T = TypeVar("_T")
@@ -13,9 +13,9 @@ OWN_LIMIT = "_has_rate_limit"
 EXEMPT = "_is_rate_limit_exempt"
 
 
-def mark(view: _T, flag: str, methods: Container[str] | None = None) -> _T:
-    """For these methods, or all. `functools.wraps` carries marks through other decorators."""
-    setattr(view, flag, (*getattr(view, flag, ()), methods))
+def mark(view: _T, flag: str, covers: Callable[[str], bool] | None = None) -> _T:
+    """For the methods that it `covers`, or all. `functools.wraps` passes marks on."""
+    setattr(view, flag, (*getattr(view, flag, ()), covers))
     return view
 
 
@@ -24,8 +24,8 @@ def is_marked(view: object, method: str, flag: str) -> bool:
     owner = getattr(view, "view_class", None)
     handler = getattr(owner, "get" if method == "HEAD" else method.lower(), None)
     places = view, owner, handler, getattr(owner, "dispatch", None)
-    marks = [methods for place in places for methods in getattr(place, flag, ())]
-    return any(methods is None or method in methods for methods in marks)
+    marks = [covers for place in places for covers in getattr(place, flag, ())]
+    return any(covers is None or covers(method) for covers in marks)
 
 
 class ApplicationGuards:

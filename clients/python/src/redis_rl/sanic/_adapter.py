@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -11,14 +11,13 @@ from urllib.parse import unquote
 from sanic import Request, Sanic
 from sanic.response import BaseHTTPResponse, HTTPResponse
 
-from .._http.address import AddressResolver, Client
 from .._http.guard import Guard, GuardOptions
 from .._http.request import ASGIRequest, BaseRequest
 from .._http.routes import route_scope
-from .._http.state import RequestState, state_of
+from .._http.state import RequestState, set_headers, state_of
 from .._http.views import EXEMPT, OWN_LIMIT, ApplicationGuards, is_marked, mark
 from .._limiter import AsyncLimiter
-from .._rules.rule import Rule, Rules
+from .._rule import Rule, Rules
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -48,16 +47,15 @@ class SanicRequest(BaseRequest):
     def user(self) -> Any:
         return getattr(self._request.ctx, "user", None)
 
-    def find_client(self, resolver: AddressResolver) -> Client:
+    def head(self) -> tuple[Any, ...]:
         request = self._request
-        if request.remote_addr and (client := resolver.parse(request.remote_addr)):
-            return client
         if request.app.asgi:
-            return ASGIRequest(request.scope).find_client(resolver)
-        lines = {
-            n: ",".join(request.headers.getall(n)) for n in resolver.names if n in request.headers
-        }
-        return resolver.resolve(request.ip, lines, getattr(request.conn_info, "sockname", None))
+            method, lines, peer, own = (*ASGIRequest(request.scope).head(), None)[:4]
+        else:
+            own = getattr(request.conn_info, "sockname", None)
+            own = own[0] if isinstance(own, tuple) else None
+            method, lines, peer = self.method, _lines(request), request.ip
+        return method, lines, peer, own, request.remote_addr
 
     def raw_header(self, lower_name: str) -> bytes | None:
         value: str | None = self._request.headers.get(lower_name)
@@ -65,6 +63,12 @@ class SanicRequest(BaseRequest):
 
     def _native(self) -> Any:
         return self._request
+
+
+def _lines(request: NativeRequest) -> Iterator[tuple[str, str | bytes]]:
+    """Sanic has decoded the values as UTF-8."""
+    for name, value in request.headers.items():
+        yield name, value if value.isascii() else value.encode("utf-8", "surrogateescape")
 
 
 class RateLimiter:
@@ -91,6 +95,7 @@ class RateLimiter:
         app.register_middleware(self._before, "request")
         app.register_middleware(_after, "response")
         app.add_signal(_end, "http.lifecycle.response")
+        app.register_listener(lambda _: limiter.aclose(), "after_server_stop")
 
     def limit(self, *rules: Rule | str, **options: "Unpack[GuardOptions]") -> Callable[[_V], _V]:
         """Gives a handler a quota of its own."""
@@ -105,7 +110,7 @@ class RateLimiter:
                 response = handler(*arguments, **named)
                 return await response if isawaitable(response) else response
 
-            return mark(limited, OWN_LIMIT, guard.methods)
+            return mark(limited, OWN_LIMIT, guard.covers)
 
         return decorate
 
@@ -150,7 +155,7 @@ async def _apply(
     if state.holds_slots and not state.is_watched and (task := asyncio.current_task()):
         # When the caller disconnects, Sanic cancels the connection's task and sends no signal.
         def end(_: object) -> None:
-            guard.engine.stores.here().runtime.spawn(state.end())
+            guard.engine.here().runtime.spawn(state.end())
 
         state.is_watched = True
         task.add_done_callback(end)
@@ -165,7 +170,7 @@ def refusal_response(status: int, body: bytes, headers: dict[str, str]) -> HTTPR
 async def _after(request: NativeRequest, response: BaseHTTPResponse) -> None:
     state = _state(request)
     await state.responded(response.status)
-    state.set_headers(response.headers)
+    set_headers(state.record, response.headers)
 
 
 async def _end(request: NativeRequest, **_: object) -> None:

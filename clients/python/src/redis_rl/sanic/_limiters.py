@@ -3,30 +3,23 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
+import redis.asyncio
 from redis.asyncio import Redis, RedisCluster
 from sanic.response import BaseHTTPResponse, HTTPResponse
 
-from .. import _settings
-from .._decision import Decision, refused, tightest
+from .. import _core
+from .._decision import Decision
 from .._errors import LimiterError
-from .._hit import HIT, Charge
-from .._http.address import AddressResolver, Networks
-from .._http.guard import fallback_identity, header_style
+from .._http.guard import core_guard, guard_of_variables
 from .._http.responses import RefusalCallback, json_refusal, render
-from .._http.state import RequestState
+from .._http.state import set_headers
+from .._identity import Identity, IdentityValue, as_identity, ready_identity
 from .._limiter import AsyncLimiter
-from .._memory_storage import MemoryStorage
-from .._primitives import hit_window, window_charge, window_hit
-from .._rules.identity import (
-    DEFAULT_IPV6_PREFIX,
-    IdentityValue,
-    address_identity,
-    as_identity,
-    encode,
-)
-from .._rules.rule import Rule, as_rules, rate_text
-from .._rules.sources import KeySource, by_header, by_ip, by_path, by_user, id_of
-from .._settings import Count, Seconds
+from .._memory_storage import MemoryStorage, bare_count, hit_window
+from .._network.endpoint import layout_of_url
+from .._network.link import UNSENT
+from .._rule import Count, Rule, Seconds, as_rules, plain, rate_text
+from .._sources import KeySource, by_header, by_ip, by_path, by_user, id_of
 from ._adapter import App, NativeRequest, SanicRequest, refusal_response
 
 
@@ -38,17 +31,14 @@ class RedisStorage:
 
     @classmethod
     def from_url(cls, url: str, **options: Any) -> "RedisStorage":
-        return cls(Redis.from_url(url.strip()), **options)
+        return cls(layout_of_url(_core.read_url(url), redis.asyncio), **options)  # type: ignore[arg-type]
 
     async def incr(self, key: str, window: Seconds) -> int:
         """Records a hit under exactly this key and returns the count: the bare `RL.FIXED`.
 
         Raises `LimiterError` when Redis fails.
         """
-        seconds = _settings.seconds_text(_settings.milliseconds("window", window))
-        return int(
-            await self.limiter._engine.execute(b"RL.FIXED", encode(str(key)), seconds.encode())
-        )
+        return int(await self.limiter._engine.execute(*bare_count(key, window)))
 
     async def hit(self, key: IdentityValue, limit: Count, window: Seconds) -> Decision:
         """Records a hit only if it fits. When Redis fails, the outage policy decides."""
@@ -67,8 +57,8 @@ class BaseRateLimit:
     storage: Any
 
     def __init__(self, limit: Count, window: Seconds) -> None:
-        self.limit = _settings.count("limit", limit)
-        window_ms = _settings.milliseconds("window", window)
+        self.limit = _core.count("limit", limit)
+        window_ms = _core.milliseconds("window", plain(window))
         self.window: float = window_ms / 1000 if window_ms % 1000 else window_ms // 1000
 
     async def get_key(self, request: NativeRequest) -> IdentityValue | None:
@@ -78,7 +68,7 @@ class BaseRateLimit:
     async def allow(self, request: NativeRequest) -> bool:
         key = await self.get_key(request)
         if key is None or key == "":
-            key = address_identity("no-id", _view(request).address)
+            key = ready_identity(_core.lacking("id", _view(request).client.identity))
         return _note(request, await self.storage.hit(key, self.limit, self.window))
 
 
@@ -101,13 +91,18 @@ class _BuiltIn(BaseRateLimit):
             raise ValueError("to choose a limit or cost per request, subclass BaseRateLimit")
 
     async def get_key(self, request: NativeRequest) -> IdentityValue | None:
-        view = _view(request)
-        value = self._source.read(view)
+        value = self._source.read(_view(request))
         if self._source.kind == "user":
             value = id_of(value)
         if value is not None and value not in ("", b""):
             return as_identity(value, self._source.kind)
-        return fallback_identity(self.rule, self._source.kind, view.address)
+        return self._stand_in(request)
+
+    def _stand_in(self, request: NativeRequest) -> Identity | None:
+        if self.rule.missing in ("skip", "deny"):
+            return None
+        address = None if self.rule.missing == "shared" else _view(request).client.identity
+        return ready_identity(_core.lacking(self._source.kind, address))
 
     async def allow(self, request: NativeRequest) -> bool:
         return await _allow_together([self], request)
@@ -144,25 +139,17 @@ class HeaderRateLimit(_BuiltIn):
         self.header = header.strip()
 
 
-def _resolver(app: App) -> AddressResolver:
-    resolver: AddressResolver | None = getattr(app.ctx, "rate_limit_resolver", None)
-    if resolver is None:
-
-        def setting(name: str, default: Any) -> tuple[str, Any]:
-            return name, app.config.get(name) or default
-
-        resolver = app.ctx.rate_limit_resolver = AddressResolver(
-            Networks(*setting("RATE_LIMIT_TRUSTED_PROXIES", "")),
-            _settings.count(*setting("RATE_LIMIT_TRUSTED_HOPS", 0), most=100),
-            _settings.count(*setting("RATE_LIMIT_IPV6_PREFIX", DEFAULT_IPV6_PREFIX), most=128),
-            app.config.get("RATE_LIMIT_ADDRESS_HEADER"),
-        )
-    return resolver
+def _guard(app: App) -> _core.Guard:
+    """It has no rules, and only finds the address."""
+    guard: _core.Guard | None = getattr(app.ctx, "rate_limit_guard", None)
+    if guard is None:
+        guard = app.ctx.rate_limit_guard = guard_of_variables(app.config)
+    return guard
 
 
 def _view(request: NativeRequest) -> SanicRequest:
     view = SanicRequest(request)
-    view.client = view.find_client(_resolver(request.app))
+    view.visit(_guard(request.app), _core.Record(), False)
     return view
 
 
@@ -182,24 +169,17 @@ def _note(request: NativeRequest, outcome: Decision | bool) -> bool:
 async def _allow_together(limiters: Sequence[_BuiltIn], request: NativeRequest) -> bool:
     """Charges limiters that share a storage, all or nothing."""
     engine = limiters[0].storage.limiter._engine
-    charges: dict[object, Charge] = {}
+    rules, keyed = [], []
     for limiter in limiters:
-        rule = limiter.rule
-        identity = await limiter.get_key(request)
-        if identity is None:
-            identity = fallback_identity(rule, limiter._source.kind, _view(request).address)
-        if identity is None:
-            if rule.missing == "skip" or rule.shadow:
-                continue
-            engine.report(refusal := refused(rule, "missing"))
-            return _note(request, refusal)
-        charge = window_charge(engine, rule, identity, limiter.limit)
-        # Of two limits on one count, the lower holds.
-        if charge.counter not in charges or limiter.limit < charges[charge.counter].terms.limit:
-            charges[charge.counter] = charge
-    if not charges:
+        rule, key = limiter.rule, await limiter.get_key(request)
+        identity = limiter._stand_in(request) if key is None else as_identity(key)
+        if identity is not None or not (rule.missing == "skip" or rule.shadow):
+            rules.append(rule)
+            keyed.append((identity, rule._terms, limiter.limit))
+    if not rules:
         return True
-    return _note(request, await engine.hit(window_hit(engine, list(charges.values()))))
+    job = engine.core.admit_to_logs(record := _core.Record(), keyed)
+    return _note(request, await engine.decide(job, record, rules))
 
 
 def _stages(limiters: Iterable[Any]) -> list[Any]:
@@ -224,18 +204,24 @@ async def _allow_alone(limiter: Any, request: NativeRequest) -> bool:
         storage = getattr(limiter, "storage", None)
         if not isinstance(storage, RedisStorage):
             raise
-        engine = storage.limiter._engine
-        (rule,) = as_rules(rate_text(limiter.limit, limiter.window))
-        charge = window_charge(engine, rule, str(await limiter.get_key(request)), rule.limit)
-        engine.report(decision := Decision(engine.without_redis([charge], HIT, [])))
-        return _note(request, decision)
+        terms = str(await limiter.get_key(request)), limiter.limit, limiter.window
+        return _note(request, await hit_window(storage.limiter._engine, *terms, failure=UNSENT))
 
 
 async def throttle_rate(request: NativeRequest) -> bool:
     """Whether the request may go ahead. Its decisions are left in `request.ctx.rate_limits`."""
-    if SanicRequest(request).is_preflight:
+    limiters, visit = request.app.config.get("REQUEST_LIMITERS") or (), _view(request)._visit
+    if not visit.meets_rules:
         return True
-    for stage in _stages(request.app.config.get("REQUEST_LIMITERS") or ()):
+    for storage in {
+        id(it): it for it in (getattr(one, "storage", None) for one in limiters)
+    }.values():
+        if isinstance(storage, RedisStorage):
+            engine, record = storage.limiter._engine, _core.Record()
+            if refusal := engine.core.screen(record, visit):
+                return _note(request, await engine.decide(refusal, record, ()))
+            engine.here().tend()
+    for stage in _stages(limiters):
         allow = _allow_together if isinstance(stage, list) else _allow_alone
         if not await allow(stage, request):
             return False
@@ -249,11 +235,12 @@ def install(
 
     Call it after adding the middleware that sets `request.ctx.user`.
     """
-    refuse = _settings.function("refusal", refusal)
-    style = header_style(headers)
+    if not callable(refusal):
+        raise TypeError(f"refusal must be a function, not {refusal!r:.40}")
+    core_guard({"headers": headers})
 
     async def check_settings(app: App) -> None:
-        _resolver(app)
+        _guard(app)
         for stage in _stages(app.config.get("REQUEST_LIMITERS") or ()):
             if isinstance(stage, list):
                 as_rules([limiter.rule for limiter in stage])
@@ -267,14 +254,14 @@ def install(
             return HTTPResponse(
                 b'{"detail": "Too many requests"}', 429, content_type="application/json"
             )
-        return refusal_response(*await render(refuse, decisions[-1]))
+        return refusal_response(*await render(refusal, decisions[-1]))
 
     async def add_headers(request: NativeRequest, response: BaseHTTPResponse) -> None:
-        state = RequestState()
-        state.shown, state.is_ietf = tightest(_decisions(request)), style == "ietf"
-        state.set_headers(response.headers)
+        record = _core.Record()
+        for decision in _decisions(request):
+            record.show(decision._record, decision._index, headers)
+        set_headers(record, response.headers)
 
     app.register_listener(check_settings, "before_server_start")
     app.register_middleware(throttle, "request")
-    if style:
-        app.register_middleware(add_headers, "response")
+    app.register_middleware(add_headers, "response")

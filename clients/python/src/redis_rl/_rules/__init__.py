@@ -1,1 +1,0 @@
-"""What is limited, and for whom: policies, rules and identities."""

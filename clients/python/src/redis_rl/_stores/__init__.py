@@ -1,1 +1,0 @@
-"""Where counts are kept: in Redis, over the network, or in the memory of this process."""
