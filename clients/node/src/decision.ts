@@ -1,34 +1,17 @@
-import type { Spec } from "./rules/policy.js";
-import type { Rule } from "./rules/rule.js";
-import type { Store } from "./stores/store.js";
-
-/** A rule as one hit uses it: with its key, and the settings chosen for that hit. */
-export interface Check {
-  key: string;
-  rule: Rule;
-  spec: Spec;
-}
+import type { RequestRecord } from "./core/record.js";
+import type { Output } from "./core/wire.js";
+import { type Rule, toRules } from "./rule.js";
 
 /** One cost for every rate, or costs by the rules' names. */
 export type Cost = number | Readonly<Record<string, number>>;
 
-/** What one command charged, and the store that can amend it. */
-export interface Receipt {
-  store: Store;
-  checks: Check[];
-  cost: Cost | undefined;
-  text: string;
-  isSettled: boolean;
-}
-
 /**
  * What judged a rule: the limiter's `store`, the `local` one or the outage `policy` when Redis
- * failed, or middleware that found the identity `missing` or the `cost` invalid.
+ * failed, or a guard that found the identity `missing`, the `cost` invalid or the address `listed`
+ * as banned. Nothing did if it is `unlimited`, or was `skipped` after another rule's denial.
  */
-export type Origin = "store" | "local" | "policy" | "missing" | "cost";
-
-/** `allowed, remaining, retry_after_ms, reset_after_ms, limit`, where -1 is never. */
-export type Fields = [number, number, number, number, number];
+export type Origin =
+  ("store" | "local" | "policy") | ("missing" | "cost" | "listed") | ("unlimited" | "skipped");
 
 /** One rule's part in a decision. */
 export class Verdict {
@@ -43,34 +26,19 @@ export class Verdict {
   readonly origin: Origin;
 
   /** @internal */
-  constructor(rule: Rule, fields: Fields, origin: Origin) {
-    this.rule = rule;
-    this.allowed = fields[0] === 1;
-    this.remaining = fields[1];
-    this.retryAfterMs = fields[2] < 0 ? null : fields[2];
-    this.resetAfterMs = fields[3] < 0 ? null : fields[3];
-    this.limit = fields[4];
-    this.origin = origin;
+  constructor(out: Output, rules: readonly Rule[]) {
+    this.rule = rules[out.maybeNumber() ?? -1] ?? BANNED;
+    this.allowed = out.flag();
+    this.remaining = out.number();
+    this.retryAfterMs = out.maybeNumber();
+    this.resetAfterMs = out.maybeNumber();
+    this.limit = out.number();
+    this.origin = out.latin1() as Origin;
   }
 }
 
-export const isDenial = (verdict: Verdict) => !verdict.allowed && !verdict.rule.spec.shadow;
-
-const orNever = (ms: number | null) => ms ?? Number.MAX_VALUE;
-
-/** The denial with the longest wait, or else the rule with the least room. */
-export function tighter(first: Verdict, second: Verdict): Verdict {
-  if (second.rule.spec.shadow) return first;
-  const lead =
-    +first.rule.spec.shadow ||
-    +first.allowed - +second.allowed ||
-    +(first.origin === "policy") - +(second.origin === "policy") ||
-    (first.allowed
-      ? first.remaining - second.remaining
-      : orNever(second.retryAfterMs) - orNever(first.retryAfterMs)) ||
-    orNever(second.resetAfterMs) - orNever(first.resetAfterMs);
-  return lead > 0 ? second : first;
-}
+/** The rule that refuses an address on the ban list. */
+const BANNED = toRules("banned=0/second")[0] as Rule;
 
 /** Whether a hit may go ahead. The figures are the tightest rule's. */
 export class Decision {
@@ -86,34 +54,36 @@ export class Decision {
   readonly degraded: boolean;
   /** Each rule's own result, shadows included. */
   readonly verdicts: readonly Verdict[];
-  readonly #receipts: Receipt[];
-  readonly #tightest: Verdict;
+  readonly #record: RequestRecord;
+  readonly #index: number;
 
-  /** @internal */
-  constructor(verdicts: Verdict[], receipts: Receipt[] = []) {
-    const tightest = verdicts.reduce(tighter);
-    this.allowed = !isDenial(tightest);
+  /** @internal Nothing if no rule applied. */
+  static read(out: Output, rules: readonly Rule[], record: RequestRecord): Decision | undefined {
+    const verdicts = out.list(() => new Verdict(out, rules));
+    return verdicts.length ? new Decision(out, verdicts, record) : undefined;
+  }
+
+  private constructor(out: Output, verdicts: Verdict[], record: RequestRecord) {
+    const tightest = verdicts[out.number()] as Verdict;
+    this.allowed = out.flag();
     this.remaining = tightest.remaining;
-    this.retryAfterMs = this.allowed ? 0 : tightest.retryAfterMs;
+    this.retryAfterMs = out.maybeNumber();
     this.resetAfterMs = tightest.resetAfterMs;
     this.limit = tightest.limit;
     this.rule = tightest.rule;
-    const counts = ({ rule }: Verdict) => !rule.spec.shadow || tightest.rule.spec.shadow;
-    this.degraded = verdicts.some(
-      (v) => counts(v) && (v.origin === "local" || v.origin === "policy"),
-    );
+    this.degraded = out.flag();
     this.verdicts = verdicts;
-    this.#receipts = receipts;
-    this.#tightest = tightest;
+    this.#record = record;
+    this.#index = record.length;
   }
 
   /** @internal */
-  get receipts(): Receipt[] {
-    return this.#receipts;
+  get record(): RequestRecord {
+    return this.#record;
   }
 
-  /** @internal */
-  get tightest(): Verdict {
-    return this.#tightest;
+  /** @internal Its place in the record. */
+  get index(): number {
+    return this.#index;
   }
 }

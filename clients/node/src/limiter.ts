@@ -1,32 +1,22 @@
+import { RequestRecord } from "./core/record.js";
+import { IS_DONE, Kind, pause, Runner } from "./core/runner.js";
+import { type Arguments, errorOf, type Output } from "./core/wire.js";
+import { type Cost, Decision } from "./decision.js";
+import { type Who, writeIdentity } from "./identity.js";
+import type { Server } from "./redis/connection.js";
+import type { Logger } from "./redis/outage-log.js";
+import { RedisStore } from "./redis/store.js";
+import { Memory, readUrl } from "./redis/url.js";
 import {
-  amendSlots,
-  checkedCost,
-  findRepeat,
-  hold,
-  isSlot,
-  policyOf,
-  refund,
-  settle,
-} from "./commands.js";
-import type { Check, Cost, Decision } from "./decision.js";
-import { Identity, type IdentityValue } from "./identity.js";
-import { Judge } from "./judge.js";
-import { MAX_RULES } from "./rules/policy.js";
-import {
+  type Moment,
   type OutagePolicy,
-  outagePolicy,
   type Rule,
   type Rules,
   toRules,
-  withOption,
-} from "./rules/rule.js";
-import { MAX_DURATION } from "./rules/units.js";
-import { allowOnly, bad, count, requireFunctions } from "./settings.js";
-import { type Server, serverOfUrl } from "./stores/connection.js";
-import { MemoryStore } from "./stores/memory/store.js";
-import { RedisStore } from "./stores/redis.js";
-import type { Logger } from "./stores/store.js";
-import { Waiting } from "./waiting.js";
+  type Value,
+  writeValues,
+} from "./rule.js";
+import { allowOnly, asText, bad, count, requireFunctions } from "./settings.js";
 
 export interface LimiterOptions {
   /** Starts every key. The default is `rl:`. */
@@ -41,10 +31,14 @@ export interface LimiterOptions {
   logger?: Logger;
 }
 
+type Limit = number | "unlimited";
+
 export interface HitOptions {
   cost?: Cost;
-  /** The limit for the rules whose `limit` is a callback. */
-  limit?: number;
+  /** For the rules whose `limit` is a callback or, if none has one, for all. Or limits by name. */
+  limit?: Limit | Readonly<Record<string, Limit>>;
+  /** When this caller's quota starts afresh. Or such times by name. */
+  periodEnd?: Moment | Readonly<Record<string, Moment>>;
   /** The scope of the rules that have none, such as `POST/login`. */
   scope?: string;
 }
@@ -54,7 +48,6 @@ export interface WaitOptions extends HitOptions {
   signal?: AbortSignal;
 }
 
-export type Who = Identity | IdentityValue;
 type Pairs = readonly (readonly [Who, Rules])[] | ReadonlyMap<Who, Rules>;
 /** One identity and its rules, or several such pairs, which pass or fail together. */
 export type HitArguments<Options> =
@@ -64,34 +57,36 @@ export interface RuleUsage {
   rule: string;
   limit: number;
   used: number;
-  resetAfterMs: number;
+  resetAfterMs: number | null;
   banMs: number;
-  overrideMs: number;
+  /** Null for an override that lasts for ever. */
+  overrideMs: number | null;
 }
 
 type Work<T> = (decision: Decision) => T | Promise<T>;
 type MaybeDecision = Decision | null | undefined;
 const LIMITER_OPTIONS = "prefix deadlineMs onError onDecision logger";
-const HIT_OPTIONS = "cost limit scope";
+const HIT_OPTIONS = "cost limit periodEnd scope";
+
+const LONGEST_MS = 366 * 86_400_000;
+
+/** A call's arguments. Each rule has its identity at the same position. */
+interface Hit {
+  identities: Who[];
+  rules: Rule[];
+  values: Value[];
+  options: WaitOptions;
+}
 
 export class Limiter {
-  /** @internal */ readonly logger: Logger;
-  /** @internal */ readonly judge: Judge;
-  readonly #prefix: string;
-  readonly #waiting: Waiting;
+  /** @internal */ readonly runner: Runner;
   readonly #onDecision?: (decision: Decision) => void;
+  /** For each set of rules with slots, resolves when the last caller in line is done. */
+  readonly #lines = new Map<string, Promise<unknown>>();
 
-  /** `redis://`, `rediss://`, `unix://` or `memory://`. Any node stands for its cluster. */
+  /** `redis://`, `rediss://`, `redis+sentinel://`, `unix://` or `memory://`. */
   static fromUrl(url: string, options?: LimiterOptions): Limiter {
-    const text = String(url).trim();
-    const scheme = /^(rediss?|unix|memory):\/\//i.exec(text)?.[0].toLowerCase();
-    // The error doesn't quote the URL, which may hold a password.
-    if (!scheme)
-      throw new RangeError("the URL must begin with redis://, rediss://, unix:// or memory://");
-    return new Limiter(
-      scheme === "memory://" ? "memory" : serverOfUrl(scheme + text.slice(scheme.length)),
-      options,
-    );
+    return new Limiter(readUrl(String(url)) as Server, options);
   }
 
   constructor(server: Server | "memory", options: LimiterOptions = {}) {
@@ -103,49 +98,54 @@ export class Limiter {
       onDecision,
       logger = console,
     } = options;
-    if (typeof prefix !== "string" || /[{}]/.test(prefix))
-      bad("prefix", "text without braces", prefix);
-    if (server !== "memory") requireServer(server);
+    if (typeof prefix !== "string") bad("prefix", "text", prefix);
     requireFunctions({
       onDecision,
       "logger.warn": logger.warn ?? null,
       "logger.error": logger.error ?? null,
     });
-    const policy = outagePolicy(onError);
     const ms = count("deadlineMs", deadlineMs, 1, 3_600_000);
-    this.logger = logger;
-    const store = server === "memory" ? new MemoryStore() : new RedisStore(server, ms, logger);
-    this.judge = new Judge(store, policy);
-    this.#prefix = prefix;
-    this.#waiting = new Waiting(this.judge, (denial) => this.report(denial));
+    const isMemory = server === "memory" || server instanceof Memory;
+    const store = isMemory ? undefined : new RedisStore(checkedServer(server), ms, logger);
+    const { maxKeys } = server as Memory;
+    this.runner = new Runner({ prefix, onError: asText(onError), maxKeys }, store, logger);
     this.#onDecision = onDecision;
   }
 
   /** Decides, and charges all the rules or none. */
   async hit(...args: HitArguments<HitOptions>): Promise<Decision> {
-    const { checks, cost } = this.#read(args, HIT_OPTIONS);
-    return this.report(await this.judge.decide(checks, { cost }));
+    return await this.#judge("hit", readHit(args, HIT_OPTIONS));
   }
 
   /** Decides without charging. */
   async peek(...args: HitArguments<HitOptions>): Promise<Decision> {
-    const { checks, cost } = this.#read(args, HIT_OPTIONS);
-    return this.judge.decide(checks, { cost, mode: ["PEEK"] });
+    return this.#judge("peek", readHit(args, HIT_OPTIONS));
   }
 
   /** Charges, even past the limit. */
   async charge(...args: HitArguments<HitOptions>): Promise<Decision> {
-    const { checks, cost } = this.#read(args, HIT_OPTIONS);
-    return this.judge.decide(checks, { cost, mode: ["FORCE"] });
+    return this.#judge("charge", readHit(args, HIT_OPTIONS));
   }
 
   /** Resolves when the hit has been charged and its turn has come. It waits an outage out. */
   async wait(...args: HitArguments<WaitOptions>): Promise<Decision> {
-    const { checks, cost, options } = this.#read(args, `${HIT_OPTIONS} timeoutMs signal`);
-    const { timeoutMs = Infinity, signal } = options;
+    const hit = readHit(args, `${HIT_OPTIONS} timeoutMs signal`);
+    const { timeoutMs = Infinity } = hit.options;
     if (!(timeoutMs >= 0)) bad("timeoutMs", "0 or more", timeoutMs);
-    const giveUpAt = Date.now() + Math.floor(timeoutMs);
-    return this.report(await this.#waiting.wait(checks, { cost, giveUpAt, signal }));
+    if (!hit.rules.some((rule) => rule.isConcurrent)) return this.#judge("wait", hit, timeoutMs);
+
+    // The module has no queue for slots, so this process's callers ask one at a time, in order.
+    const id = [...hit.identities, ...hit.rules.map(({ text }) => text), hit.options.scope].join();
+    const [before, giveUpAt] = [this.#lines.get(id), Date.now() + Number(timeoutMs)];
+    const turn = (async () => {
+      if (before) await pause(timeoutMs, hit.options, before);
+      return this.#judge("wait", hit, Math.max(0, giveUpAt - Date.now()));
+    })();
+    const end = Promise.allSettled([before, turn]).then(() => {
+      if (this.#lines.get(id) === end) this.#lines.delete(id);
+    });
+    this.#lines.set(id, end);
+    return turn;
   }
 
   /** Waits as `wait` does, runs `work` while it renews the hit's slots, and then frees them. */
@@ -157,56 +157,55 @@ export class Limiter {
     const work = args.pop() as Work<T>;
     requireFunctions({ "the last argument of acquire": work ?? null });
     const decision = await this.wait(...(args as HitArguments<WaitOptions>));
-    const release = hold(decision);
+    decision.record.keepRenewing();
     try {
       return await work(decision);
     } finally {
-      await release?.();
+      await this.release(decision);
     }
   }
 
   /**
-   * Corrects an allowed hit to its true cost, even past the limit. False if it was not charged,
-   * has been settled, or Redis failed. A settlement that certainly wasn't sent can be tried again.
+   * Corrects an allowed hit, or its whole request, to its true cost, even past the limit. False if
+   * it was not charged or has been settled, or if Redis failed and may or may not have done it.
    */
   async settle(decision: MaybeDecision, cost: Cost): Promise<boolean> {
-    if (!decision?.receipts.length) return false;
-    const checks = decision.receipts.flatMap((receipt) => receipt.checks);
-    const trueCost = checkedCost(checks, cost);
-    const given = decision.receipts[0]?.cost;
-    const named = new Map<unknown, number>(Object.entries(given ?? {}));
-    const charged = checks
-      .filter((check) => !isSlot(check))
-      .map(({ spec }) => named.get(spec.name) ?? spec.cost);
-    if (typeof trueCost === "number" && typeof given !== "number" && new Set(charged).size > 1) {
-      bad("the true cost of rules that were charged differently", "given by name", cost);
-    }
-    return settle(decision, trueCost);
+    if (!decision?.allowed) return false;
+    const values = valuesOf("cost", cost);
+    return decision.record.amend("settle", (args) =>
+      writeValues(args.number(decision.index), values),
+    );
   }
 
   /** Gives an allowed hit back, and frees its slots. */
   async refund(decision: MaybeDecision): Promise<boolean> {
-    return decision ? refund(decision) : false;
+    return decision?.record.amend("refund") ?? false;
   }
 
   /** Starts the leases of a hit's slots again. False if one has lapsed. */
   async renew(decision: MaybeDecision): Promise<boolean> {
-    return decision ? amendSlots(decision, "RENEW") : false;
+    return decision?.record.amend("renew") ?? false;
   }
 
   /** Frees a hit's slots. */
   async release(decision: MaybeDecision): Promise<boolean> {
-    return decision ? amendSlots(decision, "RELEASE") : false;
+    return !!decision?.record.holdsSlots && decision.record.amend("release");
   }
 
   /** The identity's ban, and each rule that has use, a ban or an override. */
   async usage(who: Who): Promise<{ banMs: number; rules: RuleUsage[] }> {
-    type Row = [string, number, number, number, number, number];
-    const [banMs, rows] = (await this.#operate("RL.USAGE", who)) as [number, Row[]];
-    const rules = rows.map(([rule, limit, used, resetAfterMs, banMs, overrideMs]) => {
-      return { rule, limit, used, resetAfterMs, banMs, overrideMs };
+    const finish = (_: Kind, out: Output) => ({
+      banMs: out.number(),
+      rules: out.list(() => ({
+        rule: out.text(),
+        limit: out.number(),
+        used: out.number(),
+        resetAfterMs: out.maybeNumber(),
+        banMs: out.number(),
+        overrideMs: out.maybeNumber(),
+      })),
     });
-    return { banMs, rules };
+    return this.runner.run(this.#operation("usage", who).call("operate"), { finish });
   }
 
   /** Gives one rule another limit for this identity. A duration of 0 takes that back. */
@@ -216,102 +215,133 @@ export class Limiter {
     limit: number,
     options: { durationMs: number; scope?: string },
   ): Promise<void> {
-    const policy = this.#policy(who, rule, options, "durationMs scope");
-    await this.#operate("RL.OVERRIDE", who, policy, `${count("limit", limit)}`, seconds(options));
+    allowOnly(options, "durationMs scope");
+    const ms = options?.durationMs === Infinity ? null : durationOf(options);
+    const rules = toRules(rule);
+    if (rules.length !== 1) bad("an override's rule", "one rule", rule);
+    const args = this.#operation("override", who, rules, options.scope);
+    await this.runner.run(args.number(ms).text(asText(limit)).call("operate"), IS_DONE);
   }
 
-  /** Makes every rule deny this identity. A duration of 0 lifts the ban. */
-  async ban(who: Who, options: { durationMs: number }): Promise<void> {
-    await this.#operate("RL.BAN", who, seconds(options));
+  /** Makes every rule deny this identity. 0 lifts the ban. With `onlyLonger`, a longer one stays. */
+  async ban(who: Who, options: { durationMs: number; onlyLonger?: boolean }): Promise<void> {
+    allowOnly(options, "durationMs onlyLonger");
+    const args = this.#operation("ban", who)
+      .number(durationOf(options))
+      .number(!!options.onlyLonger);
+    await this.runner.run(args.call("operate"), IS_DONE);
   }
 
   /** Forgets the use, slots and bans of these rules, or of all. */
   async reset(who: Who, rules?: Rules, options: { scope?: string } = {}): Promise<void> {
-    const policy = rules === undefined ? [] : [this.#policy(who, rules, options, "scope")];
-    await this.judge.local.send("RL.RESET", [this.keyOf(who), ...policy]);
-    await this.#operate("RL.RESET", who, ...policy);
+    allowOnly(options, "scope");
+    const some = rules === undefined ? [] : toRules(rules);
+    if (rules !== undefined && !some.length) bad("rules", "at least one rule", rules);
+    await this.runner.run(
+      this.#operation("reset", who, some, options.scope).call("operate"),
+      IS_DONE,
+    );
   }
 
   /** Lets the calls in flight finish, and closes the connections. A later call opens them again. */
   close(): Promise<void> {
-    return this.judge.store.close();
+    return this.runner.close();
   }
 
   /** @internal */
-  keyOf(who: Who): string {
-    return `${this.#prefix}{${(who instanceof Identity ? who : new Identity("id", who)).text}}`;
+  report(decision: Decision): void {
+    if (!this.#onDecision) return;
+    (async () => this.#onDecision?.(decision))().catch((error) =>
+      this.runner.logger.error(`redis-rl: onDecision failed: ${error}`),
+    );
   }
 
-  /** @internal */
-  report(decision: Decision): Decision {
-    const log = (error: unknown) => this.logger.error(`redis-rl: onDecision failed: ${error}`);
-    if (this.#onDecision) (async () => this.#onDecision?.(decision))().catch(log);
-    return decision;
+  #operation(name: string, who: Who, rules: readonly Rule[] = [], scope?: string): Arguments {
+    const args = writeIdentity(this.runner.begin().text(name), who).text(scopeOf(scope));
+    return args.list(rules, (rule) => rule.write(args));
   }
 
-  #operate(command: string, who: Who, ...args: string[]) {
-    return this.judge.store.send(command, [this.keyOf(who), ...args]);
-  }
-
-  #policy(who: Who, rules: Rules, options: { scope?: string }, known: string): string {
-    allowOnly(options, known);
-    return policyOf(this.#checks(who, rules, options?.scope));
-  }
-
-  #checks(who: Who, rules: Rules, scope?: string): Check[] {
-    const key = this.keyOf(who);
-    return toRules(rules).map((rule) => {
-      const keepsScope = scope === undefined || rule.spec.scope !== undefined;
-      return { key, rule, spec: keepsScope ? rule.spec : withOption(rule.spec, "scope", scope) };
-    });
-  }
-
-  #read(args: HitArguments<WaitOptions>, known: string) {
-    const isSeveral = Array.isArray(args[0]) || args[0] instanceof Map;
-    const pairs = (isSeveral ? [...(args[0] as Iterable<unknown>)] : [args]) as [Who, Rules][];
-    const options = (args[isSeveral ? 1 : 2] ?? {}) as WaitOptions;
-    if (typeof options !== "object" || Array.isArray(options)) bad("options", "an object", options);
-    allowOnly(options, known);
-    const checks = pairs.flatMap(([who, rules]) => this.#checks(who, rules, options.scope));
-    count("the number of rules", checks.length, 1, MAX_RULES);
-    const cost = options.cost === undefined ? undefined : checkedCost(checks, options.cost);
-    const repeat = findRepeat(checks);
-    if (repeat) throw new RangeError(`the rule '${repeat.spec.text}' is given twice`);
-    let takesLimit = false;
-    for (const check of checks) {
-      const { rule, spec } = check;
-      const hasCost =
-        typeof cost === "object" ? Object.hasOwn(cost, spec.name ?? "") : cost !== undefined;
-      for (const [option] of rule.callbacks) {
-        if (option === "limit" && options.limit !== undefined) {
-          check.spec = withOption(spec, option, options.limit);
-          takesLimit = true;
-        } else if (option !== "cost" || !hasCost) {
-          throw new TypeError(
-            `the ${option} of '${rule.label}' is a callback, which needs a request: give its value`,
-          );
-        }
-      }
-    }
-    if (options.limit !== undefined && !takesLimit) {
-      throw new RangeError(
-        "limit stands in for a rule's callback. Without one, write 'limit n' in the rule",
-      );
-    }
-    return { checks, cost, options };
+  #judge(name: string, { identities, rules, values, options }: Hit, timeoutMs = Infinity) {
+    const { signal, scope } = options;
+    signal?.throwIfAborted();
+    const args = this.runner
+      .begin()
+      .text(name)
+      .number(timeoutMs < Infinity ? timeoutMs : null);
+    args.text(scopeOf(scope)).number(rules.length);
+    rules.forEach((rule, i) => void rule.write(writeIdentity(args, identities[i] as Who)));
+    const finish = (kind: Kind, out: Output) => {
+      if (kind === Kind.Done) throw signal?.reason;
+      const error = kind === Kind.GaveUp && errorOf(out.number(), out.text());
+      const record = new RequestRecord();
+      const decision = Decision.read(out, rules, record) as Decision;
+      if (!error) record.read(out, this.runner);
+      if (name === "hit" || name === "wait") this.report(decision);
+      if (error) throw error;
+      return decision;
+    };
+    return this.runner.run(writeValues(args, values).call("judge"), { finish, signal });
   }
 }
 
+function readHit(args: HitArguments<WaitOptions>, known: string): Hit {
+  const isSeveral = Array.isArray(args[0]) || args[0] instanceof Map;
+  const options = (args[isSeveral ? 1 : 2] ?? {}) as WaitOptions;
+  if (typeof options !== "object" || Array.isArray(options)) bad("options", "an object", options);
+  allowOnly(options, known);
+  const { cost, limit, periodEnd } = options;
+  const hit: Hit = { identities: [], rules: [], values: [], options };
+  let isLimitTaken = false;
+  for (const [who, rules] of (isSeveral ? args[0] : [args]) as Pairs) {
+    for (const rule of toRules(rules)) {
+      for (const [setting] of rule.callbacks) {
+        const given = options[setting];
+        if (isByName(given) ? !Object.hasOwn(given, rule.label) : given === undefined) {
+          const needs = "is a callback, which needs a request: give its value";
+          throw new TypeError(`the ${setting} of '${rule.label}' ${needs}`);
+        }
+        if (setting !== "limit" || isByName(limit)) continue;
+        hit.values.push([setting, hit.rules.length, asText(limit)]);
+        isLimitTaken = true;
+      }
+      hit.identities.push(who);
+      hit.rules.push(rule);
+    }
+  }
+  if (cost !== undefined) hit.values.push(...valuesOf("cost", cost));
+  if (periodEnd !== undefined) hit.values.push(...valuesOf("periodEnd", periodEnd));
+  if (limit !== undefined && !isLimitTaken) hit.values.push(...valuesOf("limit", limit));
+  return hit;
+}
+
+const isByName = (given: unknown): given is object =>
+  typeof given === "object" && given !== null && !(given instanceof Date);
+
+function valuesOf(setting: string, given: unknown): Value[] {
+  if (!isByName(given)) return [[setting, undefined, asText(given)]];
+  return Object.entries(given).map(([name, value]) => [setting, name, asText(value)]);
+}
+
+const scopeOf = (scope?: string) =>
+  scope === undefined || (typeof scope === "string" && scope)
+    ? scope
+    : bad("scope", "text that is not empty", scope);
+
+const durationOf = (options: { durationMs: number }) =>
+  count("durationMs", options?.durationMs, 0, LONGEST_MS);
+
 /** ioredis ignores what it doesn't know, and would go to localhost or drop an outage policy. */
-function requireServer(server: Server): void {
+function checkedServer(server: Server): Server {
   const isForeign = (name: string) => name in server;
   if (typeof server !== "object" || ["sendCommand", "url", "socket"].some(isForeign)) {
     throw new TypeError("give a Limiter the options of ioredis, or use Limiter.fromUrl");
   }
+  if (["redisOptions", "scaleReads"].some(isForeign)) {
+    throw new TypeError(
+      "the options of a Cluster don't name its nodes: give { cluster: nodes, ...options.redisOptions }",
+    );
+  }
   const misplaced = LIMITER_OPTIONS.split(" ").find(isForeign);
   if (misplaced) throw new TypeError(`${misplaced} belongs in the Limiter's second argument`);
-}
-
-function seconds(options: { durationMs: number }): string {
-  return String(count("durationMs", options?.durationMs, 0, MAX_DURATION) / 1000);
+  return server;
 }

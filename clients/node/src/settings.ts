@@ -6,28 +6,21 @@ export function bad(setting: string, right: string, value: unknown): never {
   throw new RangeError(`${setting} must be ${right}, not ${inspect(value)}`);
 }
 
-/** A whole number from 0 to 2^53 - 1, or undefined if the value is none. */
-export function asCount(value: unknown): number | undefined {
-  const isText = typeof value === "string" && /^\s*\d+(\.0*)?\s*$/.test(value);
-  const number = isText || typeof value === "bigint" ? Number(value) : (value as number);
-  return Number.isSafeInteger(number) && number >= 0 ? number : undefined;
-}
-
 export function count(setting: string, value: unknown, least = 0, most = 2 ** 53 - 1): number {
-  const number = asCount(value) ?? -1;
+  const number = /^\s*\d+(\.0*)?\s*$/.test(asText(value)) ? Number(value) : -1;
   if (number >= least && number <= most) return number;
   return bad(setting, `a whole number from ${least} to ${most}`, value);
+}
+
+/** A setting as the core takes it. A date is Unix seconds, and no other object is a number. */
+export function asText(value: unknown): string {
+  if (value instanceof Date) return String(value.getTime() / 1000);
+  return Object(value) === value ? inspect(value, { depth: 0 }) : String(value);
 }
 
 export function choice<T extends string>(setting: string, value: unknown, choices: T[]): T {
   const word = String(value).trim().toLowerCase() as T;
   return choices.includes(word) ? word : bad(setting, `one of ${choices.join(", ")}`, value);
-}
-
-/** An array, or text with commas between the items. */
-export function list(value: string | readonly string[] = []): string[] {
-  const items = typeof value === "string" ? value.split(",") : value;
-  return items.map((item) => item.trim()).filter(Boolean);
 }
 
 export function headerName(value: string): string {

@@ -1,8 +1,10 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 import {
+  comesTo,
   connected,
   eventually,
+  freeNodePort,
   freePort,
   HOST,
   inTurn,
@@ -15,6 +17,7 @@ import {
   used,
 } from "./servers.mjs";
 
+const QUOTA = "1000/year quota";
 const ONE_HIT = 'limiter.hit("once", "9/hour").then((d) => console.log(d.degraded))';
 
 const isReplicating = async ({ admin }) =>
@@ -27,11 +30,7 @@ async function cluster(t) {
   const nodes = await inTurn(4, async () => {
     const config =
       "cluster-enabled yes\ncluster-node-timeout 60000\ncluster-require-full-coverage no";
-    // The nodes talk to each other on a port that is 10,000 higher.
-    const busPort = await eventually(async () =>
-      freePort((await freePort()) + 10_000).catch(() => false),
-    );
-    const node = await Server.start(t, config, { port: busPort - 10_000 });
+    const node = await Server.start(t, config, { port: await freeNodePort() });
     return Object.assign(node, { id: await node.admin.cluster("MYID") });
   });
   for (const [i, { admin }] of nodes.slice(0, 3).entries()) {
@@ -143,6 +142,37 @@ test("a cluster", async (t) => {
     await connected(limiter, who);
     assert.equal((await limiter.hit(who, "2/hour")).remaining, 1);
   });
+
+  await t.test("what one node is owed waits for it, and delays no other", async (t) => {
+    const limiter = open(t, seeds, PATIENT);
+    const [lost, safe] = [await callerOn(2), await callerOn(1)];
+    for (const who of [lost, safe]) await connected(limiter, who);
+    await nodes[2].stop();
+    await limiter.peek(lost, QUOTA);
+    const decisions = await inTurn(6, (i) => limiter.hit(i % 2 ? lost : safe, QUOTA));
+    assert.deepEqual(
+      decisions.map(({ degraded }) => degraded),
+      [false, true, false, true, false, true],
+    );
+    await nodes[2].start();
+    await comesTo(limiter, lost, [3]);
+    await limiter.close();
+    assert.deepEqual([await used(limiter, lost), await used(limiter, safe)], [[3], [3]]);
+  });
+
+  await t.test("a hit that is redirected to a dead node is owed", async (t) => {
+    const limiter = open(t, seeds, PATIENT);
+    const who = await callerOn(1);
+    await connected(limiter, who);
+    const slot = await slotOf(who);
+    for (const { admin } of [nodes[2], nodes[1]])
+      await admin.cluster("SETSLOT", slot, "NODE", nodes[2].id);
+    await nodes[2].stop();
+    await limiter.peek(await callerOn(1), QUOTA);
+    assert.ok((await limiter.hit(who, QUOTA)).degraded);
+    await nodes[2].start();
+    await comesTo(limiter, who, [1]);
+  });
 });
 
 test("Sentinel: the limiter follows a planned failover, and one after a crash", async (t) => {
@@ -172,8 +202,10 @@ test("Sentinel: the limiter follows a planned failover, and one after a crash", 
   await first.stop();
   await replicas[0].stop();
   assert.ok((await inTurn(3, () => limiter.hit("a", "9/hour"))).every(({ degraded }) => degraded));
+  await limiter.hit("billed", QUOTA, { cost: 7 });
   await failOver();
   await connected(limiter);
+  await comesTo(limiter, "billed", [7]);
   assert.deepEqual(await used(limiter, "a"), [4]);
   assert.match(limiter.log.at(-1), /is back/);
 });

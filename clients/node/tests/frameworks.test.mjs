@@ -1,6 +1,7 @@
 // What only one of the frameworks has.
 
 import assert from "node:assert/strict";
+import { connect } from "node:net";
 import test from "node:test";
 import express from "express";
 import { rateLimit as expressRateLimit } from "express-rate-limit";
@@ -284,4 +285,49 @@ test("a target whose host is odd is never exempt", async (t) => {
   await app.register(forFastify.rateLimit, options);
   await app.get("/login", async () => "").ready();
   assert.deepEqual(await (await serve(t, app.server)).statuses("http://a?b/login"), [429]);
+});
+
+test("stores are apart if their limits are functions or their windows differ", async (t) => {
+  const limiter = open(t, "memory://");
+  const complaints = t.mock.method(console, "error");
+  const limits = [
+    [60_000, () => 100],
+    [60_000, () => 4],
+    [60_000, 9],
+    [120_000, 9],
+  ].map(([windowMs, limit]) =>
+    expressRateLimit({ windowMs, limit, store: new RateLimitStore({ limiter }) }),
+  );
+  const { statuses } = await serve(t, express().use(...limits, ok));
+  assert.equal(await limits[0].getKey(HOST), undefined);
+  assert.deepEqual(await statuses("/", "/", "/", "/", "/"), [200, 200, 200, 200, 429]);
+  assert.equal(complaints.mock.callCount(), 0);
+});
+
+test("Fastify: after a hang-up, a slot is renewed only while a handler is known to work", async (t) => {
+  t.mock.timers.enable({ apis: ["Date", "setInterval"], now: 1_740_000_000_000 });
+  const limiter = open(t, "memory://");
+  const app = fastify();
+  await app.register(forFastify.rateLimit, { limiter });
+  const config = { rateLimit: { rules: "1 concurrent lease 9s" } };
+  const started = [];
+  app.get("/async", { config }, () => new Promise((end) => started.push(end)));
+  app.get("/parked", { config }, async (_, reply) => started.push(() => {}) && reply);
+  app.get("/callback", { config }, () => void started.push(() => {}));
+  await app.ready();
+  const { place, connections } = await serve(t, app.server);
+  for (const [i, path] of ["/async", "/parked", "/callback"].entries()) {
+    const socket = connect(place);
+    socket.write(`GET ${path} HTTP/1.1\r\nHost: a\r\n\r\n`);
+    await eventually(() => started[i]);
+    socket.destroy();
+  }
+  await eventually(async () => !(await connections()));
+  await new Promise(setImmediate);
+  assert.equal((await scopes(limiter)).length, 3);
+  await inTurn(10, () => t.mock.timers.tick(3000));
+  assert.deepEqual(await scopes(limiter), ["GET/async"]);
+  // It returns nothing, so Fastify never ends the response.
+  started[0]();
+  await eventually(async () => !(await scopes(limiter)).length);
 });

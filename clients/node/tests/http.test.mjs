@@ -5,7 +5,17 @@ import { PassThrough } from "node:stream";
 import { text } from "node:stream/consumers";
 import test from "node:test";
 import { byHeader, byPath, byUser, Identity, Rule } from "redis-rl";
-import { eventually, freePort, HOST, open, PATIENT, Server, times, used } from "./servers.mjs";
+import {
+  BAN_LIST,
+  eventually,
+  freePort,
+  HOST,
+  open,
+  PATIENT,
+  Server,
+  times,
+  used,
+} from "./servers.mjs";
 import { FRAMEWORKS, serve } from "./web.mjs";
 
 const ME = new Identity("ip", HOST);
@@ -41,7 +51,10 @@ const CASES = {
 
   async "ietf headers, no headers, and a refusal of one's own"({ site }) {
     const ietf = (await (await site({ rules: "a=9/minute", headers: "IETF" }))()).headers;
-    assert.deepEqual([ietf.ratelimit, ietf["x-ratelimit-limit"]], ['"a";r=8;t=60', undefined]);
+    assert.deepEqual(
+      [ietf.ratelimit, ietf["x-ratelimit-limit"]],
+      ['"a";r=8;t=60;a=8;w=60', undefined],
+    );
     const refusal = async ({ limit }) => ({
       status: 403,
       body: { limit },
@@ -202,15 +215,61 @@ const CASES = {
     site,
     limiter,
   }) {
-    for (const [name, layers] of [
-      ["a", (a, b) => [{ rules: a }, { rules: b }]],
-      ["b", (...rules) => ({ rules })],
-    ]) {
-      const { statuses } = await site(layers(`${name}=100/hour cost 3`, `${name}=7/hour`));
-      assert.deepEqual(await statuses("/", "/", "/"), [200, 200, 429]);
-    }
+    const { statuses } = await site([{ rules: "a=100/hour cost 3" }, { rules: "a=7/hour" }]);
+    assert.deepEqual(await statuses("/", "/", "/"), [200, 200, 429]);
     await (await site([{ rules: "c=100/hour" }, { rules: "c=100/hour cost 10" }]))();
-    assert.deepEqual(await used(limiter, ME), [6, 6, 10]);
+    assert.deepEqual(await used(limiter, ME), [6, 10]);
+  },
+
+  async "a settlement covers every guard and identity of the request"({ site, limiter }) {
+    const settling = (cost) => async (_, decision) => ({
+      body: `${await limiter.settle(decision, cost)}`,
+    });
+    const costs = [10, 100].map((cost) => ({ rules: `t=1000/minute cost ${cost}` }));
+    const get = await site([{ rules: "9/hour" }, ...costs], settling(30));
+    assert.equal((await get()).body, "true");
+    assert.deepEqual(await used(limiter, ME), [1, 30]);
+
+    const payers = [new Identity("org", "acme"), new Identity("user", 42)];
+    const guards = payers.map((who) => ({ rules: "tokens=900/day quota cost 50", key: () => who }));
+    await (await site(guards, settling({ tokens: 7 })))();
+    for (const who of payers) assert.deepEqual(await used(limiter, who), [7]);
+  },
+
+  async "refundIf on an outer guard leaves the same rule of an inner one limiting"({ site }) {
+    const get = await site([{ rules: "2/hour", refundIf: () => true }, { rules: "2/hour" }]);
+    assert.deepEqual(await get.statuses("/", "/", "/"), [200, 200, 429]);
+  },
+
+  async "a daily quota resets at midnight, whatever this process's clock says"({ site, t }) {
+    const get = await site({ rules: "9/day quota" });
+    t.mock.timers.enable({ apis: ["Date"], now: Date.now() + 4321 });
+    assert.equal((await get()).headers["x-ratelimit-reset"] % 86_400, 0);
+  },
+
+  async "a network on the ban list is refused by a rule that counts users"({ site, server }) {
+    const options = {
+      rules: "9999/hour",
+      key: byUser(() => 42),
+      exempt: "/health",
+      allow: "203.0.9.9",
+    };
+    const { statuses } = await site(options);
+    await server.admin.set("rl:{bans}", BAN_LIST);
+    await eventually(async () => (await statuses(from("203.0.113.7")))[0] === 429);
+    const before = await server.calls("rl.hit");
+    assert.deepEqual(await statuses(from("203.0.1.1"), from("2001:db8:5:ff00::1")), [429, 429]);
+    assert.equal(await server.calls("rl.hit"), before);
+    const spared = [from("203.1.0.1"), from("203.0.9.9"), ["/health", from("203.0.1.1")[1]]];
+    assert.deepEqual(await statuses(...spared), [200, 200, 200]);
+  },
+
+  async "a rule that a request lacks the identity for runs no callback"({ site }) {
+    const rule = (key) => new Rule("0/hour", { key, missing: "skip", limit: () => assert.fail() });
+    assert.equal(
+      (await (await site({ rules: [rule(byUser), rule(byHeader("x-key"))] }))()).status,
+      200,
+    );
   },
 
   async "two limiters share a request's charge only if they share a store"({
@@ -274,15 +333,20 @@ const CASES = {
     await freed();
   },
 
-  async "slots are freed when a caller goes before any response, also of pipelined requests"({
-    site,
-    limiter,
-  }) {
-    const { place } = await site({ rules: "5 concurrent" }, () => new Promise(() => {}));
-    const socket = connect(place);
+  async "callers who hang up keep their slots while their handlers work"({ site, limiter }) {
+    const working = [];
+    const get = await site(
+      { rules: "3 concurrent" },
+      () => new Promise((end) => working.push(end)),
+    );
+    // The second and third are pipelined, and never have their turn on the socket.
+    const socket = connect(get.place);
     socket.write("GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(3));
-    await eventually(async () => (await used(limiter, ME))[0] === 3);
+    await eventually(() => working.length === 3);
     socket.destroy();
+    await eventually(async () => !(await get.connections()));
+    assert.deepEqual(await get.statuses(...Array(7).fill("/")), Array(7).fill(429));
+    for (const end of working) end({});
     await eventually(async () => !(await used(limiter, ME)).length);
   },
 
@@ -330,6 +394,8 @@ const CASES = {
   async "bad options fail at start-up"({ site }) {
     for (const [options, cause] of [
       [{ rules: "1/fortnight" }, /fortnight/],
+      [{ rules: ["a=9/hour", "a=7/hour"] }, /given twice/],
+      [{ rules: [] }, /at least one/],
       [{ limiter: {} }, /must be a Limiter/],
       [{ trustedProxies: "10.0.0.0/33" }, /trustedProxies/],
       [{ trustedProxies: "10.0.0.0/8", trustedHops: 1 }, /not both/],

@@ -1,11 +1,23 @@
 import assert from "node:assert/strict";
 import test from "node:test";
+import { Cluster } from "ioredis";
 import { byHeader, Identity, Limiter, NeverFitsError, Rule, WaitTimeoutError } from "redis-rl";
 import { eventually, inTurn, open, PATIENT, passed, Server, times, used } from "./servers.mjs";
 
+const inDays = (days) => Math.round(Date.now() / 1000) + days * 86_400;
 const METERED = "requests=10/hour; tokens=5000/hour";
 
 const ON_EVERY_STORE = {
+  async "a hit gives the period's end that a rule's callback would"(limiter) {
+    const rule = new Rule("plan=5/month quota", { periodEnd: () => inDays(1) });
+    await assert.rejects(limiter.hit("a", rule), /give its value/);
+    const ends = [inDays(3), new Date(inDays(3) * 1000), { plan: inDays(3) }];
+    for (const [who, periodEnd] of ends.entries()) {
+      const { resetAfterMs } = await limiter.hit(who, rule, { periodEnd });
+      assert.equal(Math.round(resetAfterMs / 3_600_000), 72);
+    }
+  },
+
   async "a decision has the tightest rule's figures"(limiter) {
     const first = await limiter.hit("a", "10/hour; 2/day");
     const { allowed, remaining, retryAfterMs, resetAfterMs, limit, degraded } = first;
@@ -63,7 +75,10 @@ const ON_EVERY_STORE = {
   async "a hit is settled once, and by name if its rules cost differently"(limiter) {
     const decision = await limiter.hit("a", METERED, { cost: { tokens: 4000 } });
     await assert.rejects(limiter.settle(decision, 1500), /by name/);
-    await assert.rejects(limiter.settle(decision, { token: 1500 }), /name of a cost/);
+    await assert.rejects(
+      limiter.settle(decision, { token: 1500 }),
+      /no rule that takes one has that name/,
+    );
     await assert.rejects(limiter.settle(decision, { tokens: Number.NaN }), /whole number/);
     assert.deepEqual(await times(2, () => limiter.settle(decision, { tokens: 1500 })), [
       true,
@@ -90,6 +105,22 @@ const ON_EVERY_STORE = {
     await assert.rejects(limiter.peek("a", rule, { cost: 1 }), /limit of '5\/hour' is a callback/);
     await assert.rejects(limiter.peek("a", rule, { limit: 50 }), /cost of '5\/hour' is a callback/);
     assert.equal((await limiter.hit("a", [rule, "99/day"], { limit: 50, cost: 2 })).remaining, 48);
+  },
+
+  async "a limit is for every rule if none has a callback, or is given by name"(limiter) {
+    const limits = async (limit) =>
+      (await limiter.peek("a", METERED, { limit })).verdicts.map((verdict) => verdict.limit);
+    assert.deepEqual(await limits(5), [5, 5]);
+    assert.deepEqual(await limits({ tokens: 7 }), [10, 7]);
+    assert.deepEqual(await limits({ requests: "unlimited" }), [5000]);
+  },
+
+  async "an override can last for ever, and a ban can leave a longer one"(limiter) {
+    await limiter.override("a", "1/hour", 3, { durationMs: Infinity });
+    await limiter.ban("a", { durationMs: 600_000 });
+    await limiter.ban("a", { durationMs: 1000, onlyLonger: true });
+    const { banMs, rules } = await limiter.usage("a");
+    assert.deepEqual([banMs > 500_000, rules[0].limit, rules[0].overrideMs], [true, 3, null]);
   },
 
   async "operators read, override, ban and reset"(limiter) {
@@ -154,11 +185,14 @@ const ON_EVERY_STORE = {
     for (const [call, cause] of [
       [() => limiter.hit(undefined, "1/s"), /an identity must be/],
       [() => limiter.hit("a"), /rules must be/],
-      [() => limiter.hit("a", []), /number of rules/],
+      [() => limiter.hit("a", []), /from 1 to 32 rules/],
       [() => limiter.hit("a", "1/s", "2/m"), /options must be an object/],
       [() => limiter.hit("a", "1/s", { costs: 2 }), /not 'costs'/],
       [() => limiter.hit("a", "1/s", { cost: 2.5 }), /cost must be/],
-      [() => limiter.hit("a", "1/s", { limit: 2 }), /callback/],
+      [() => limiter.hit("a", "1/s", { limit: [2] }), /limit/],
+      [() => limiter.hit("a", "1/s", { scope: 7 }), /scope must be/],
+      [() => limiter.override("a", "1/s; 2/m", 5, { durationMs: 1000 }), /one rule/],
+      [() => limiter.reset("a", []), /at least one rule/],
       [
         () =>
           limiter.hit([
@@ -189,7 +223,7 @@ test("the limiter", async (t) => {
     }
   }
 
-  await t.test("500 waiters send one command each, and are served in order", async (t) => {
+  await t.test("500 waiters book with one command each, and are served in order", async (t) => {
     const limiter = open(t, server.url, PATIENT);
     const before = await server.calls("rl.hit");
     const stop = new AbortController();
@@ -202,7 +236,9 @@ test("the limiter", async (t) => {
       ),
     );
     await eventually(() => served.length >= 5);
-    assert.equal((await server.calls("rl.hit")) - before, 500);
+    // Each that has slept also asks whether it was banned meanwhile.
+    const extra = (await server.calls("rl.hit")) - before - 500;
+    assert.ok(extra >= 4 && extra < 250, String(extra));
     stop.abort();
     await all;
     assert.deepEqual(served, [...served.keys()]);
@@ -253,6 +289,16 @@ test("acquire renews its slots", async (t) => {
   assert.deepEqual([await limiter.renew(decision), await isFree()], [false, true]);
 });
 
+test("sleepers who wake under a ban give their turns back, and wait it out", async (t) => {
+  const limiter = withFakeClock(t);
+  const start = Date.now();
+  const calls = times(8, () => limiter.wait("vendor", "1/5s").then(() => Date.now() - start));
+  await limiter.ban("vendor", { durationMs: 60_000 });
+  await pass(t, 130_000);
+  const [first, ...others] = (await calls).sort((a, b) => a - b);
+  assert.deepEqual([first, others[0] >= 60_000, new Set(others).size], [0, true, 7]);
+});
+
 test("onDecision sees every hit, and its failure is only logged", async (t) => {
   const seen = [];
   const onDecision = async ({ allowed }) => assert.ok(!seen.push(allowed));
@@ -275,6 +321,10 @@ test("bad settings fail where they are written", () => {
     [() => new Rule("1/s; 2/m"), /one rule/],
     [() => new Rule("1/s", { ban: 900 }), /banMs/],
     [() => new Rule("1/s", { periodEnd: () => 1 }), /quota/],
+    [() => new Rule("1/day quota", { zone: "Mars/Olympus", onError: "allow" }), /zone/],
+    [() => new Rule(`1/day quota until ${inDays(400)}`, { onError: "allow" }), /366 days/],
+    [() => new Rule("1/day quota", { periodEnd: new Date(inDays(400) * 1000) }), /periodEnd/],
+    [() => new Rule("1 concurrent", { cost: () => 2 }), /no cost/],
     [() => new Rule("1/s", { key: byHeader }), /key must be/],
     [() => new Rule("1/s", { limit: 5 }), /limit must be a function/],
     [() => byHeader("a b"), /header's name/],
@@ -288,4 +338,6 @@ test("bad settings fail where they are written", () => {
 test("options that ioredis would ignore are refused", () => {
   assert.throws(() => new Limiter({ path: "/none", onError: "deny" }), /onError belongs in/);
   assert.throws(() => new Limiter({ path: "/none", url: "redis://other" }), /fromUrl/);
+  const { options } = new Cluster([{ host: "127.0.0.1", port: 1 }], { lazyConnect: true });
+  assert.throws(() => new Limiter(options), /don't name its nodes/);
 });

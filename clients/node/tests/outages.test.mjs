@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { execFile, execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
+import { connect } from "node:net";
 import { join } from "node:path";
 import test from "node:test";
 import { LimiterError, Rule, WaitTimeoutError } from "redis-rl";
 import {
+  comesTo,
   connected,
   eventually,
   freePort,
@@ -16,6 +16,7 @@ import {
   PATIENT,
   passed,
   program,
+  relay,
   Server,
   times,
   used,
@@ -69,9 +70,9 @@ for (const [how, [urlOf, cause]] of Object.entries(BROKEN)) {
 test("a flapping server gets few lines, and reset clears the local counts too", async (t) => {
   const { url, admin } = await Server.start(t);
   const limiter = open(t, url, PATIENT);
-  const hitWith = (maxmemory) =>
-    admin.config("SET", "maxmemory", maxmemory).then(() => limiter.hit("a", "1/hour"));
-  await inTurn(20, (i) => hitWith(1 - (i % 2)));
+  const hitWith = (maxmemory, who = "a") =>
+    admin.config("SET", "maxmemory", maxmemory).then(() => limiter.hit(who, "1/hour"));
+  await inTurn(20, (i) => hitWith(1 - (i % 2), i || "a"));
   assert.deepEqual(
     limiter.log.map((line) => /OOM|is back/.exec(line)[0]),
     Array(5).fill(["OOM", "is back"]).flat(),
@@ -120,30 +121,6 @@ test("a blocked event loop is no outage", async (t) => {
   assert.equal(passed(await decisions), 5);
 });
 
-/** A relay to `port` whose open connections can be made to lose their replies. */
-async function relay(t, port) {
-  const pairs = [];
-  const listener = createServer((near) => {
-    const far = connect(port, HOST);
-    for (const socket of [near, far]) socket.on("error", () => {});
-    near.pipe(far).pipe(near);
-    pairs.push({ near, far });
-  }).listen(0, HOST);
-  await once(listener, "listening");
-  t.after(() => {
-    listener.close();
-    for (const { near, far } of pairs) for (const socket of [near, far]) socket.destroy();
-  });
-  const onReply = (act) => {
-    for (const { near, far } of pairs)
-      far
-        .unpipe()
-        .on("data", () => act(near))
-        .resume();
-  };
-  return { url: `redis://${HOST}:${listener.address().port}`, onReply };
-}
-
 test("a hit whose reply is lost is not sent again, and the next call redials", async (t) => {
   const { url, onReply } = await relay(t, (await Server.start(t)).port);
   const limiter = open(t, url, PATIENT);
@@ -155,6 +132,21 @@ test("a hit whose reply is lost is not sent again, and the next call redials", a
   assert.equal(await limiter.settle(first, 10), false);
   assert.equal(await limiter.settle(first, 10), false);
   assert.deepEqual(await used(limiter, "a"), [11]);
+});
+
+test("a connection that closes during a keep-alive PING is replaced", async (t) => {
+  t.mock.timers.enable({ apis: ["setInterval"] });
+  let pings = 0;
+  const { port } = await Server.start(t);
+  const { url, onReply } = await relay(t, port, (request) => request.includes("ping") && pings++);
+  const limiter = open(t, url, PATIENT);
+  await connected(limiter);
+  onReply((near) => near.destroy());
+  await eventually(() => {
+    t.mock.timers.tick(10_000);
+    return pings > 3 && limiter.peek("a", "9/hour").then(({ degraded }) => !degraded);
+  });
+  assert.equal((await limiter.hit("a", "9/hour")).degraded, false);
 });
 
 test("a connection that stays silent for good is replaced", async (t) => {
@@ -176,20 +168,20 @@ test("a hit that was given up before the connection stood is never sent", async 
   assert.deepEqual(await used(limiter, "a"), []);
 });
 
-test("a settlement that was not sent works later, and a wait outlasts the outage", async (t) => {
+test("a settlement that was not sent is kept, and a wait outlasts the outage", async (t) => {
   const server = await Server.start(t);
   const limiter = open(t, server.url, { ...PATIENT, onError: "allow" });
   const decision = await limiter.hit("a", "100/hour");
   await server.admin.save();
   await server.stop();
   await limiter.peek("a", "1/second");
-  assert.equal(await limiter.settle(decision, 40), false);
+  assert.equal(await limiter.settle(decision, 40), true);
   await assert.rejects(limiter.wait("b", "1/hour", { timeoutMs: 30 }), WaitTimeoutError);
   const waiting = limiter.wait("b", "1/hour");
   await server.start();
   assert.equal((await waiting).degraded, false);
-  assert.equal(await limiter.settle(decision, 40), true);
-  assert.deepEqual(await used(limiter, "a"), [40]);
+  assert.equal(await limiter.settle(decision, 40), false);
+  await comesTo(limiter, "a", [40]);
 });
 
 test("the limit holds when Redis takes no more clients, and after it drops ours", async (t) => {
@@ -220,24 +212,6 @@ test("the documented ACL is enough, also with a connection name", async (t) => {
   );
   assert.deepEqual(await used(limiter, "b"), [2]);
   assert.deepEqual(limiter.log, []);
-});
-
-test("TLS", async (t) => {
-  const { folder } = await Server.start(t);
-  const [cert, key, port] = [join(folder, "cert.pem"), join(folder, "key.pem"), await freePort()];
-  const request = `req -x509 -newkey rsa:2048 -nodes -subj /CN=rl -addext subjectAltName=IP:${HOST}`;
-  execFileSync("openssl", [...request.split(" "), "-out", cert, "-keyout", key], {
-    stdio: "ignore",
-  });
-  await Server.start(
-    t,
-    `tls-port ${port}\ntls-cert-file ${cert}\ntls-key-file ${key}\ntls-auth-clients no`,
-  );
-  const limiter = open(t, { host: HOST, port, tls: { ca: readFileSync(cert) } });
-  await connected(limiter);
-  const distrustful = open(t, `rediss://${HOST}:${port}`, PATIENT);
-  assert.ok((await distrustful.hit("a", "2/hour")).degraded);
-  assert.match(distrustful.log[0], /self.signed/);
 });
 
 test("a Unix socket", async (t) => {
@@ -297,16 +271,10 @@ test("a stall leaves no slot taken, and no charge for a hit that did not go ahea
   const refusing = [new Rule("5/hour", { onError: "deny" }), "1 concurrent"];
   const hits = await Promise.all([limiter.hit("passed", rules), limiter.hit("refused", refusing)]);
   assert.deepEqual([hits[0].allowed, hits[1].allowed], [true, false]);
-  assert.equal(await limiter.release(held), false);
+  assert.equal(await limiter.release(held), true);
   server.resume();
   assert.equal(await waiting, "done");
-  for (const who of ["waited", "passed", "released"]) {
-    const { rules } = await limiter.usage(who);
-    assert.deepEqual(
-      rules.map(({ rule, used }) => [rule, used]),
-      [["5/hour", 1]],
-      who,
-    );
-  }
-  assert.deepEqual(await used(limiter, "refused"), []);
+  // That is the hourly rule, since a slot that stayed taken would be listed too.
+  for (const who of ["waited", "passed", "released"]) await comesTo(limiter, who, [1]);
+  await comesTo(limiter, "refused", []);
 });

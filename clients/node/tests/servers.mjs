@@ -3,7 +3,7 @@
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
+import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -18,6 +18,14 @@ export const MODULE = process.env.RL_MODULE || join(ROOT, "librl.so");
 /** For tests that are not about outages: a busy machine must not cause one. */
 export const PATIENT = { deadlineMs: 20_000 };
 
+/** What `rl ban --ip` stores for 203.0.0.0/16 and 2001:db8:5::/48, without an end. */
+export const BAN_LIST = Buffer.from(
+  "524c4e019e6aa17268e04c18" +
+    "00000000000000000000ffffcb00000070ffffffffffffffff" +
+    "20010db800050000000000000000000030ffffffffffffffff",
+  "hex",
+);
+
 /** `wanted`, or any port for 0. Rejects if it is taken. */
 export async function freePort(wanted = 0) {
   const listener = createServer().listen(wanted, HOST);
@@ -26,6 +34,10 @@ export async function freePort(wanted = 0) {
   await new Promise((done) => listener.close(done));
   return port;
 }
+
+/** A port for a node of a cluster. The nodes talk to each other on one that is 10,000 higher. */
+export const freeNodePort = async () =>
+  (await eventually(async () => freePort((await freePort()) + 10_000).catch(() => false))) - 10_000;
 
 /** Waits until `condition` gives something true, and returns that. */
 export async function eventually(condition) {
@@ -128,6 +140,10 @@ export async function used(limiter, who) {
   return (await limiter.usage(who)).rules.map((rule) => rule.used);
 }
 
+/** Waits until an identity's counts are these, as when what was owed has been paid. */
+export const comesTo = (limiter, who, counts) =>
+  eventually(async () => String(await used(limiter, who).catch(() => "down")) === String(counts));
+
 /** Runs a program with few descriptors, and a limiter that it never closes. Returns its output. */
 export async function program(server, deadlineMs, code) {
   const make = typeof server === "string" ? "Limiter.fromUrl" : "new Limiter";
@@ -135,4 +151,29 @@ export async function program(server, deadlineMs, code) {
     const limiter = ${make}(${JSON.stringify(server)}, { deadlineMs: ${deadlineMs} });`;
   const args = ["-c", 'ulimit -n 100; exec "$@"', "sh", process.execPath, "-e", `${start} ${code}`];
   return (await promisify(execFile)("sh", args, { timeout: 60_000 })).stdout.trim();
+}
+
+/** A relay to `port` whose open connections can be made to lose their replies. */
+export async function relay(t, port, onRequest = () => {}) {
+  const pairs = [];
+  const listener = createServer((near) => {
+    const far = connect(port, HOST);
+    for (const socket of [near, far]) socket.on("error", () => {});
+    near.pipe(far).pipe(near);
+    near.on("data", (bytes) => onRequest(String(bytes)));
+    pairs.push({ near, far });
+  }).listen(0, HOST);
+  await once(listener, "listening");
+  t.after(() => {
+    listener.close();
+    for (const { near, far } of pairs) for (const socket of [near, far]) socket.destroy();
+  });
+  const onReply = (act) => {
+    for (const { near, far } of pairs)
+      far
+        .unpipe()
+        .on("data", () => act(near))
+        .resume();
+  };
+  return { url: `redis://${HOST}:${listener.address().port}`, onReply };
 }

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { request } from "node:http";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { promisify } from "node:util";
 import { createAdaptorServer } from "@hono/node-server";
 import express from "express";
 import fastify from "fastify";
@@ -11,6 +12,7 @@ import { Hono } from "hono";
 import * as forExpress from "redis-rl/express";
 import * as forFastify from "redis-rl/fastify";
 import * as forFetch from "redis-rl/fetch";
+import * as forHono from "redis-rl/hono";
 import { HOST } from "./servers.mjs";
 
 // Each takes the options of guards around the whole application, outermost first, and a handler
@@ -38,6 +40,16 @@ export const FRAMEWORKS = {
   },
 
   hono(guards, handle) {
+    const app = new Hono().onError((_, c) => c.text("", 500));
+    for (const options of guards) app.use(forHono.rateLimit(options));
+    app.all("*", async (c) => {
+      const { status, headers, body } = await handle(c.req.path, c.get("rateLimit"));
+      return new Response(body?.pipe ? Readable.toWeb(body) : body, { status, headers });
+    });
+    return createAdaptorServer(app);
+  },
+
+  fetch(guards, handle) {
     const app = new Hono().onError((_, c) => c.text("", 500));
     app.all("*", async (c) => {
       const { status, headers, body } = await handle(c.req.path, forFetch.decisionOf(c.req.raw));
@@ -73,5 +85,6 @@ export async function serve(t, app, socketPath) {
     for (const each of requests) all.push((await send(...[each].flat())).status);
     return all;
   };
-  return Object.assign(send, { begin, statuses, place });
+  const connections = promisify(server.getConnections.bind(server));
+  return Object.assign(send, { begin, statuses, place, connections });
 }

@@ -1,7 +1,7 @@
 import type { Decision } from "../decision.js";
-import { identityOfAny } from "../identity.js";
+import { Identity, whoOfAny } from "../identity.js";
 import { Limiter } from "../limiter.js";
-import { Rule } from "../rules/rule.js";
+import { Rule } from "../rule.js";
 import { allowOnly } from "../settings.js";
 
 /** express-rate-limit compares the count with its limit itself, so this rule only counts. */
@@ -9,12 +9,25 @@ const NO_LIMIT = 10 ** 12;
 const REMEMBERED_HITS = 10_000;
 
 /** A `keyGenerator` may return anything, such as an absent header or a body's long text. */
-const who = (key: unknown) => identityOfAny(key, "id");
+function who(key: unknown): Identity {
+  const value = whoOfAny(key);
+  return value instanceof Identity ? value : new Identity("id", value);
+}
+
+/** For each window, how many stores have a function as their limit. */
+const functionLimits = new Map<number, number>();
+
+/** Functions can't be compared, so their stores are told apart by the order they are made in. */
+function nextName(windowMs: number): string {
+  const number = (functionLimits.get(windowMs) ?? 0) + 1;
+  functionLimits.set(windowMs, number);
+  return number === 1 ? "by-request" : `by-request-${number}`;
+}
 
 /** A store for express-rate-limit. As in its own, a window begins with a caller's first hit. */
 export class RateLimitStore {
   /** The rule's name. Stores with the same name and window share their counts. */
-  prefix: string;
+  #name: string;
   readonly #limiter: Limiter;
   #windowMs = 60_000;
   /** The latest hits by identity, for `decrement`. The older half is dropped when the newer is full. */
@@ -26,17 +39,23 @@ export class RateLimitStore {
     allowOnly(options, "limiter prefix");
     if (!(options.limiter instanceof Limiter)) throw new TypeError("limiter must be a Limiter");
     this.#limiter = options.limiter;
-    this.prefix = options.prefix ?? "";
+    this.#name = options.prefix ?? "";
   }
 
   init({ windowMs, limit }: { windowMs: number; limit: unknown }): void {
     this.#windowMs = windowMs;
-    this.prefix ||= `express-rate-limit:${typeof limit === "function" ? "by-request" : limit}`;
+    this.#name ||= `express-rate-limit:${typeof limit === "function" ? nextName(windowMs) : limit}`;
     this.#rule();
   }
 
-  async get(key: string): Promise<{ totalHits: number; resetTime: Date }> {
-    return counted(await this.#limiter.peek(who(key), this.#rule(), { cost: 0 }), 0);
+  /** express-rate-limit warns if a request meets two stores with one prefix. */
+  get prefix(): string {
+    return `${this.#name}:${this.#windowMs}:`;
+  }
+
+  async get(key: string): Promise<{ totalHits: number; resetTime: Date } | undefined> {
+    const count = counted(await this.#limiter.peek(who(key), this.#rule(), { cost: 0 }), 0);
+    return count.totalHits ? count : undefined;
   }
 
   async increment(key: string): Promise<{ totalHits: number; resetTime: Date }> {
@@ -62,7 +81,7 @@ export class RateLimitStore {
     const stepMs = Math.ceil(Math.min(this.#windowMs / 100, 1000));
     const endMs = Math.floor(Date.now() / stepMs) * stepMs + this.#windowMs;
     if (this.#last?.endMs !== endMs) {
-      const options = { name: this.prefix, periodEnd: new Date(endMs) };
+      const options = { name: this.#name, periodEnd: new Date(endMs) };
       this.#last = { endMs, rule: new Rule(`${NO_LIMIT}/${this.#windowMs}ms quota`, options) };
     }
     return this.#last.rule;

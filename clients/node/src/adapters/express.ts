@@ -1,6 +1,6 @@
 import type { Request, RequestHandler } from "express";
 import type { Decision } from "../decision.js";
-import { Guard, type GuardOptions, routeScope } from "../http/guard.js";
+import { Guard, type GuardOptions } from "../http/guard.js";
 import { asError, NodeExchange } from "../http/node.js";
 import { templateOf } from "./express-routes.js";
 
@@ -20,9 +20,8 @@ export function rateLimit(options: GuardOptions<Request>): RequestHandler {
   const guard = new Guard(options);
   const middleware: RequestHandler = (request, response, next) => {
     const exchange = NodeExchange.of(request, request, response);
-    const template = templateOf(request, middleware);
     guard
-      .admit(exchange, template && routeScope(request.method, template))
+      .admit(exchange, request, templateOf(request, middleware))
       .then((refusal) => {
         exchange.watchEnd();
         if (exchange.decision) request.rateLimit = exchange.decision;

@@ -1,7 +1,8 @@
-import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import type { FastifyInstance, FastifyReply, FastifyRequest, RouteHandlerMethod } from "fastify";
 import type { Decision } from "../decision.js";
-import { Guard, type GuardOptions, routeScope } from "../http/guard.js";
+import type { GuardOptions } from "../http/guard.js";
 import { asError, NodeExchange } from "../http/node.js";
+import { routeGuards } from "../http/routes.js";
 import { choice } from "../settings.js";
 
 /** `onRequest` (the default) runs before the body is read, `preHandler` after authentication. */
@@ -23,20 +24,16 @@ declare module "fastify" {
 
 /** Limits the routes of the context that registers it. */
 export async function rateLimit(app: FastifyInstance, defaults: PluginOptions): Promise<void> {
-  const limits = new WeakMap<object, { guard: Guard<FastifyRequest>; hook: string }>();
-  const limitOf = (given: RouteOptions) => {
-    if (!limits.has(given)) {
-      const { hook = "onRequest", ...options } = { ...defaults, ...given };
-      limits.set(given, {
-        guard: new Guard(options as GuardOptions<FastifyRequest>),
-        hook: choice("hook", hook, ["onrequest", "prehandler"]),
-      });
-    }
-    return limits.get(given);
-  };
+  const guardOf = routeGuards<FastifyRequest>(defaults);
+  const hookOf = ({ hook = defaults.hook }: RouteOptions) =>
+    hook === undefined ? "onrequest" : choice("hook", hook, ["onrequest", "prehandler"]);
   // Bad options fail at start-up.
-  limitOf(defaults.rules === undefined ? { rules: "1/second" } : defaults);
-  app.addHook("onRoute", ({ config }) => void (config?.rateLimit && limitOf(config.rateLimit)));
+  hookOf(defaults);
+  app.addHook("onRoute", (route) => {
+    const own = route.config?.rateLimit;
+    if (own) hookOf(own);
+    if (guardOf(own)?.hasSlots) route.handler = watched(route.handler);
+  });
   if (!app.hasRequestDecorator("rateLimit")) app.decorateRequest("rateLimit", undefined);
 
   const at =
@@ -44,12 +41,11 @@ export async function rateLimit(app: FastifyInstance, defaults: PluginOptions): 
     (request: FastifyRequest, reply: FastifyReply, done: (error?: Error) => void) => {
       const { config, url } = request.routeOptions;
       const own = config?.rateLimit;
-      const given = own ?? (defaults.rules !== undefined && defaults);
-      const limit = given && limitOf(given);
-      if (!limit || limit.hook !== hook) return done();
+      const guard = guardOf(own);
+      if (!guard || hookOf(own || defaults) !== hook) return done();
       const exchange = NodeExchange.of(request, request.raw, reply.raw);
-      limit.guard
-        .admit(exchange, own ? routeScope(request.method, url) : undefined)
+      guard
+        .admit(exchange, request, own ? url : undefined)
         .then((refusal) => {
           exchange.watchEnd();
           request.rateLimit = exchange.decision;
@@ -60,6 +56,30 @@ export async function rateLimit(app: FastifyInstance, defaults: PluginOptions): 
     };
   app.addHook("onRequest", at("onrequest"));
   app.addHook("preHandler", at("prehandler"));
+}
+
+/** Keeps a request's slots while an async handler works, also after the caller has gone. */
+function watched(handler: RouteHandlerMethod): RouteHandlerMethod {
+  return function (request, reply) {
+    const exchange = NodeExchange.find(request.raw);
+    if (!exchange?.holdsSlots) return handler.call(this, request, reply);
+    // A handler that returns or awaits its reply never ends if the caller goes first.
+    const { then } = reply;
+    let awaitsReply = false;
+    // biome-ignore lint/suspicious/noThenProperty: a reply is thenable
+    reply.then = (...args) => {
+      awaitsReply = true;
+      exchange.handlerIs("unknown");
+      return then.apply(reply, args);
+    };
+    const result = handler.call(this, request, reply);
+    if (result instanceof Promise && !awaitsReply) {
+      const end = () => exchange.handlerIs("done");
+      exchange.handlerIs("working");
+      result.then(end, end);
+    }
+    return result;
+  };
 }
 
 // Fastify's way to say that a plugin's hooks belong to the context around it.

@@ -1,32 +1,15 @@
-import { cached } from "../cache.js";
-import { findRepeat, hold, isSlot, refund, settle, shareCount } from "../commands.js";
-import { type Check, Decision, Verdict } from "../decision.js";
-import { Identity, identityOfAny } from "../identity.js";
-import { isWithin } from "../ip.js";
+import { Kind } from "../core/runner.js";
+import { handles, type Output } from "../core/wire.js";
+import { Decision } from "../decision.js";
+import { writeIdentity } from "../identity.js";
 import { Limiter } from "../limiter.js";
-import type { Spec } from "../rules/policy.js";
-import { type Rule, type Rules, toRules, withOption } from "../rules/rule.js";
-import {
-  BY_IP,
-  BY_USER,
-  type Callback,
-  type Key,
-  type KeySource,
-  toSource,
-  userOf,
-} from "../rules/sources.js";
-import { allowOnly, asCount, bad, choice, list, requireFunctions } from "../settings.js";
-import { type AddressOptions, clientFinder, networks } from "./address.js";
-import type { Exchange, HttpRequest } from "./exchange.js";
-import {
-  type HeaderStyle,
-  jsonRefusal,
-  type Refusal,
-  type RenderedRefusal,
-  render,
-} from "./response.js";
+import { type Rule, type Rules, toRules, writeValues } from "../rule.js";
+import { allowOnly, asText, bad, requireFunctions } from "../settings.js";
+import { byIp, type Callback, type Key, toSource, userOf } from "../sources.js";
+import { Callbacks, type Chosen } from "./callbacks.js";
+import { type Exchange, PREFLIGHT_HEADERS } from "./exchange.js";
 
-export interface GuardOptions<R> extends AddressOptions {
+export interface GuardOptions<R> {
   limiter: Limiter;
   rules: Rules<R>;
   /** The identity for those rules that name none. The default is the client address. */
@@ -45,213 +28,185 @@ export interface GuardOptions<R> extends AddressOptions {
   /** `X-RateLimit-*` (the default), none, or `RateLimit` and `RateLimit-Policy`. */
   headers?: boolean | "ietf";
   refusal?: (decision: Decision, request: R) => Refusal | Promise<Refusal>;
+  /** The networks whose address header is believed, besides loopback and Unix sockets. */
+  trustedProxies?: string | readonly string[];
+  /** Instead: how many proxies every request passes. */
+  trustedHops?: number;
+  /** The header that those proxies write. The default is `X-Forwarded-For`. */
+  addressHeader?: string;
+  /** IPv6 clients share a quota by network. The default length is 56. */
+  ipv6Prefix?: number;
 }
 
-const ADDRESS_OPTIONS = ["trustedProxies", "trustedHops", "addressHeader", "ipv6Prefix"] as const;
-const LATE_USER =
-  "request.user was set after the limiter ran, so byUser saw no user. Authenticate first";
-const METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE"];
-
-/** A route's scope, such as `GET/users/{id}`, from a template such as `/users/:id`. */
-export function routeScope(method: string, template: string | undefined): string {
-  if (template === undefined) return "unmatched";
-  const verb = method.toUpperCase().replace(/^HEAD$/, "GET");
-  return (METHODS.includes(verb) ? verb : "OTHER") + template.replace(/:(\w+)/g, "{$1}");
+/** The response to a refused request. `Retry-After` and the rate-limit headers are added. */
+export interface Refusal {
+  status: number;
+  /** Sent as JSON, unless it is bytes. */
+  body: unknown;
+  headers?: Record<string, string>;
 }
 
-interface Sourced<R> {
-  rule: Rule<R>;
-  source: KeySource<R>;
-  /** Whether its identity is that of the rule before it, and need not be read again. */
-  sharesKey: boolean;
+export interface RenderedRefusal {
+  status: number;
+  body: Uint8Array;
+  headers: Record<string, string>;
 }
+
+/** A guard with callbacks first visits the request, and runs them only if the core asks. */
+type Stage = "visit" | "skip" | "charge";
+
+const NOTHING_CHOSEN: Chosen = { identities: [], values: [] };
+const CORE_OPTIONS =
+  "group allow exempt methods headers trustedProxies trustedHops addressHeader ipv6Prefix";
 
 /** Applies rules to requests. Every adapter is a thin shell around one. */
-export class Guard<R extends HttpRequest> {
-  readonly #options: GuardOptions<R>;
-  readonly #rules: Sourced<R>[];
-  readonly #specsIn: (scope: string) => Spec[];
-  readonly #findClient: ReturnType<typeof clientFinder>;
-  readonly #hasAddressOptions: boolean;
-  readonly #isExempt: (exchange: Exchange<R>) => boolean;
-  readonly #style: HeaderStyle;
+export class Guard<R> {
+  readonly hasSlots: boolean;
+  readonly countsHops: boolean;
+  readonly #handle: number;
+  readonly #rules: readonly Rule<R>[];
+  readonly #callbacks: Callbacks<R>;
+  readonly #hasCallbacks: boolean;
+  readonly #readsPath: boolean;
+  readonly #headerNames: string[];
   readonly #logged = new Set<string>();
 
-  constructor(options: GuardOptions<R>) {
-    allowOnly(
-      options,
-      `limiter rules key group allow exempt methods skip refundIf headers refusal ${ADDRESS_OPTIONS.join(" ")}`,
-    );
-    const { limiter, key = BY_IP, headers = true, group, skip, refundIf, refusal } = options;
+  /** `findUser` is where `byUser` looks in this framework. */
+  constructor(
+    private readonly options: GuardOptions<R>,
+    findUser: (request: R) => unknown = userOf,
+  ) {
+    allowOnly(options, `limiter rules key skip refundIf refusal ${CORE_OPTIONS}`);
+    const { limiter, rules: policy, key = byIp, skip, refundIf, refusal, ...others } = options;
     if (!(limiter instanceof Limiter)) throw new TypeError("limiter must be a Limiter");
     requireFunctions({ skip, refundIf, refusal });
-    const source = toSource(key);
-    const rules = toRules(options.rules);
-    this.#options = options;
-    this.#rules = rules.map((rule, i) => {
-      const before = rules[i - 1];
-      const sharesKey = before?.missing === rule.missing && before.key === rule.key;
-      return { rule, source: rule.key ?? source, sharesKey };
-    });
-    this.#specsIn = cached((scope) =>
-      rules.map(({ spec }) =>
-        scope && spec.scope === undefined ? withOption(spec, "scope", scope) : spec,
-      ),
-    );
-    if (group !== undefined) this.#specsIn(group || bad("group", "text that is not empty", group));
-    this.#findClient = clientFinder(options, (topic, text) => this.logOnce("warn", text, topic));
-    this.#hasAddressOptions = ADDRESS_OPTIONS.some((name) => options[name] !== undefined);
-    this.#isExempt = exemptions(options);
-    this.#style = choice("headers", headers, ["true", "false", "ietf"]);
+    const rules = toRules(policy);
+    if (!rules.length) bad("rules", "at least one rule", policy);
+    if (others.group === "") bad("group", "text that is not empty", "");
+    const callbacks = new Callbacks(rules, toSource(key), findUser, this.logOnce.bind(this));
+    this.#rules = rules;
+    this.#callbacks = callbacks;
+    this.#hasCallbacks = !!skip || callbacks.given.length > 0 || callbacks.hasValues;
+    this.hasSlots = rules.some((rule) => rule.isConcurrent);
+    this.countsHops = Number(options.trustedHops) > 0;
+
+    const pairs = Object.entries(others).flatMap(pairsOf);
+    const args = limiter.runner.begin().number(rules.length);
+    for (const [i, source] of callbacks.sources.entries()) {
+      rules[i]?.write(args);
+      args.text(source.kind).number(source.read && callbacks.given.indexOf(source));
+    }
+    const out = args.pairs(pairs).call("newGuard");
+    this.#readsPath = out.flag();
+    this.#headerNames = out.list(() => out.text());
+    this.#handle = out.number();
+    handles.register(this, ["dropGuard", this.#handle]);
+    // This reads the ban list before the first request comes.
+    limiter.runner.doChores();
   }
 
-  /** The response to send if the request is refused. `route` is the scope of a guard on a route. */
-  async admit(exchange: Exchange<R>, route = ""): Promise<RenderedRefusal | undefined> {
-    const { limiter, skip, group, refundIf, refusal = jsonRefusal } = this.#options;
-    const { request } = exchange;
-    if (this.#hasAddressOptions || !exchange.client) {
-      exchange.client = this.#findClient(exchange.peer, (name) => exchange.header(name));
+  /** The response to send if the request is refused. A guard on a route gives its `template`. */
+  async admit(
+    exchange: Exchange,
+    request: R,
+    template?: string,
+  ): Promise<RenderedRefusal | undefined> {
+    const { limiter, skip, refusal: ownRefusal } = this.options;
+    const { runner } = limiter;
+    const { record } = exchange;
+    const route = template?.replace(/:(\w+)/g, "{$1}");
+    let out = this.#call(exchange, route, this.#hasCallbacks ? "visit" : "charge", NOTHING_CHOSEN);
+    let kind = runner.kindOf(out);
+    if (kind === Kind.Ask) {
+      exchange.address = out.latin1();
+      // A caller in an `allow` network is only checked for bans.
+      const isAllowed = out.flag();
+      const isSkipped = skip && (await skip(request, exchange));
+      const chosen = isSkipped
+        ? NOTHING_CHOSEN
+        : await this.#callbacks.choose(exchange, request, isAllowed);
+      out = this.#call(exchange, route, isSkipped ? "skip" : "charge", chosen);
+      kind = runner.kindOf(out);
     }
-    if (this.#isExempt(exchange) || (skip && (await skip(request, exchange)))) return undefined;
-    const checks: Check[] = [];
-    let decision: Decision | undefined;
-    let key: string | undefined;
-    for (const [i, spec] of this.#specsIn(group ?? route).entries()) {
-      const { rule, source, sharesKey } = this.#rules[i] as Sourced<R>;
-      if (!sharesKey) {
-        const identity =
-          source === BY_IP
-            ? exchange.client.identity
-            : await this.#identify(exchange, rule, source);
-        key = identity && limiter.keyOf(identity);
-      }
-      const chosen = key && rule.callbacks.length ? await this.#choose(exchange, rule, spec) : spec;
-      if (key && typeof chosen === "object") {
-        checks.push({ key, rule, spec: chosen });
-      } else if (!spec.shadow && (key ? chosen === "cost" : rule.missing === "deny")) {
-        const verdict = new Verdict(rule, [0, 0, -1, -1, spec.limit], key ? "cost" : "missing");
-        decision = new Decision([verdict]);
-        break;
-      }
-    }
-    const { location } = limiter.judge.store;
-    if (!decision) {
-      const due = stillDue(checks, exchange.chargedAt(location));
-      if (!due.length) return undefined;
-      decision = await limiter.judge.decide(due, {});
-    }
-    limiter.report(decision);
-    exchange.decision = decision;
-    exchange.show(decision, this.#style);
-    if (!decision.allowed) {
-      await Promise.all(exchange.hits.splice(0).map((hit) => refund(hit.decision)));
-      return render(await refusal(decision, request), decision);
-    }
-    exchange.hits.push({ decision, location, checks });
-    const release = hold(decision);
-    if (release) exchange.onEnd.push(release);
-    if (refundIf) {
-      exchange.onStatus.push(async (status) => {
-        try {
-          if (await refundIf(status)) await settle(decision, 0);
-        } catch (error) {
-          this.logOnce("error", `refundIf failed: ${error}`, "refundIf");
-        }
-      });
-    }
-    return undefined;
-  }
-
-  /** The rule with the settings that its callbacks choose, or else why it has none. */
-  async #choose(
-    exchange: Exchange<R>,
-    rule: Rule<R>,
-    given: Spec,
-  ): Promise<Spec | "unlimited" | "cost"> {
-    let spec = given;
-    for (const [option, callback] of rule.callbacks) {
-      let value: unknown;
-      try {
-        value = await callback(exchange.request, exchange);
-      } catch (error) {
-        // Such as `request.body.items.length` for a body without items: the caller's fault.
-        const kind = [TypeError, RangeError, SyntaxError].find((kind) => error instanceof kind);
-        if (option !== "cost" || !kind) throw error;
-        this.logOnce("warn", `a cost callback failed, which is a 400: ${kind.name}`);
-        return "cost";
-      }
-      if (value == null) continue;
-      if (option === "limit" && value === "unlimited") return value;
-      if (option === "cost" && asCount(value) === undefined) return "cost";
-      spec = withOption(spec, option, value);
-    }
-    return spec;
-  }
-
-  async #identify(exchange: Exchange<R>, { missing }: Rule<R>, source: KeySource<R>) {
-    const value = await source.read(exchange.request, exchange);
-    if (value != null && value !== "") {
-      return identityOfAny(value, source.kind, () =>
-        this.logOnce("error", "a key was an object. All such requests share one quota"),
-      );
-    }
-    if (source === BY_USER) {
-      exchange.onStatus.push(() => {
-        if (userOf(exchange.request)) this.logOnce("error", LATE_USER);
-      });
-    }
-    if (missing === "skip" || missing === "deny") return undefined;
-    return new Identity(`no-${source.kind}`, missing === "shared" ? "" : exchange.address);
+    const finish = (_: Kind, last: Output) => this.#finish(exchange, last);
+    const refusal = await runner.run(out, { record, finish }, kind);
+    if (!refusal) return undefined;
+    if (record.length > 1) await record.amend("takeBack");
+    if (!ownRefusal) return refusal;
+    const { status, body, headers = {} } = await ownRefusal(exchange.decision as Decision, request);
+    for (const [name, value] of Object.entries(headers))
+      refusal.headers[name.toLowerCase()] = value;
+    const bytes = body instanceof Uint8Array ? body : Buffer.from(JSON.stringify(body ?? null));
+    return { status, body: bytes, headers: refusal.headers };
   }
 
   /** A message whose wording depends on the request needs a fixed `topic`. */
   logOnce(level: "warn" | "error", message: string, topic = message): void {
-    if (!this.#logged.has(topic)) this.#options.limiter.logger[level](`redis-rl: ${message}`);
+    if (!this.#logged.has(topic)) this.options.limiter.runner.logger[level](`redis-rl: ${message}`);
     this.#logged.add(topic);
   }
-}
 
-/** A count that one request meets twice is charged once, at its higher cost and lower limit. */
-function stillDue(checks: Check[], paid: Check[]): Check[] {
-  if (!paid.length && !findRepeat(checks)) return checks;
-  return checks.flatMap((check) => {
-    const isSame = (other: Check) => shareCount(check, other);
-    const [twins, earlier] = [checks.filter(isSame), paid.filter(isSame)];
-    const strictest = twins.reduce((a, b) => (b.spec.limit < a.spec.limit ? b : a));
-    if (check !== strictest || (earlier.length && isSlot(check))) return [];
-    const costOf = (some: Check[]) => Math.max(0, ...some.map(({ spec }) => spec.cost));
-    const cost = Math.max(0, costOf(twins) - costOf(earlier));
-    if (!cost && earlier.some(({ spec }) => spec.limit <= check.spec.limit)) return [];
-    return cost === check.spec.cost
-      ? check
-      : { ...check, spec: withOption(check.spec, "cost", cost) };
-  });
-}
-
-function exemptions<R extends HttpRequest>({ allow, exempt = [], methods }: GuardOptions<R>) {
-  const allowed = networks("allow", allow);
-  const limited = list(methods).map((method) => method.toUpperCase());
-  if (
-    methods !== undefined &&
-    !(limited.length && limited.every((method) => /^[A-Z-]+$/.test(method)))
-  ) {
-    bad("methods", "a list such as ['POST']", methods);
+  #call(exchange: Exchange, route: string | undefined, stage: Stage, chosen: Chosen): Output {
+    const { record, peer } = exchange;
+    // Read afresh, since middleware such as method-override may change it between two guards.
+    const { method } = exchange.request;
+    const names =
+      method === "OPTIONS" ? [...this.#headerNames, ...PREFLIGHT_HEADERS] : this.#headerNames;
+    const args = this.options.limiter.runner.begin().number(this.#handle);
+    args.text(record.bytes, "latin1").text(method).text(route);
+    args.text(this.#readsPath ? exchange.rawPath : null);
+    args.number(this.#readsPath && exchange.hasOddHost).text(peer === undefined ? "" : peer);
+    for (const name of names) {
+      const lines = exchange.lines(name);
+      if (lines) for (const line of lines) args.text(name).text(line, "latin1");
+    }
+    args.text(null).text(stage).number(chosen.identities.length);
+    chosen.identities.forEach((who, i) => {
+      if (who === undefined) args.text(null).text(null);
+      else writeIdentity(args, who, this.#callbacks.given[i]?.kind);
+    });
+    return writeValues(args, chosen.values).call("admit");
   }
-  if (limited.includes("GET")) limited.push("HEAD");
+
+  #finish(exchange: Exchange, out: Output): RenderedRefusal | undefined {
+    const { limiter, refundIf } = this.options;
+    const { record } = exchange;
+    const decision = Decision.read(out, this.#rules, record);
+    const isNews = out.flag();
+    exchange.readHeaders(out);
+    const refusal = decision?.allowed === false ? readRefusal(out) : undefined;
+    record.read(out, limiter.runner);
+    if (!decision) return undefined;
+    exchange.decision = decision;
+    if (isNews) limiter.report(decision);
+    if (refusal) return refusal;
+    record.keepRenewing();
+    if (!refundIf) return undefined;
+    exchange.onStatus(async (status) => {
+      try {
+        if (await refundIf(status)) return decision.index;
+      } catch (error) {
+        this.logOnce("error", `refundIf failed: ${error}`, "refundIf");
+      }
+    });
+  }
+}
+
+/** The core takes a list as one pair for each entry. */
+function pairsOf([name, value]: [string, unknown]): [string, string][] {
+  const entries = value === undefined ? [] : [value].flat().map(asText);
+  if (name === "methods" && value !== undefined) return [[name, entries.join()]];
   // Routers match the path before decoding it, so an exemption must too.
-  const paths = list([exempt].flat()).map((path) =>
-    /^\/[^*]*\*?$/.test(path)
-      ? path.replace(/[^!-~]+/g, encodeURI)
-      : bad("an exempt path", "like /health or /static/*", path),
-  );
-  return (exchange: Exchange<R>) =>
-    exchange.isPreflight ||
-    (limited.length > 0 && !limited.includes(exchange.method)) ||
-    isWithin(exchange.client?.ip, allowed) ||
-    (paths.some((path) =>
-      path.endsWith("*")
-        ? exchange.rawPath.startsWith(path.slice(0, -1)) && !/[/\\]\.\./.test(exchange.path)
-        : exchange.rawPath === path,
-    ) &&
-      !exchange.hasOddHost);
+  const encoded = (path: string) => path.trim().replace(/[^!-~]+/g, encodeURI);
+  return (name === "exempt" ? entries.map(encoded).filter(Boolean) : entries).map((it) => [
+    name,
+    it,
+  ]);
+}
+
+function readRefusal(out: Output): RenderedRefusal {
+  const headers: Record<string, string> = { "content-type": "application/json" };
+  const [status, retryAfter] = [out.number(), out.maybeNumber()];
+  if (retryAfter !== null) headers["retry-after"] = String(retryAfter);
+  return { status, headers, body: Buffer.from(out.latin1(), "latin1") };
 }

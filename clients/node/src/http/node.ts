@@ -1,13 +1,11 @@
-// The request and response of node:http, which Express and Fastify have in common.
+// The request and response of node:http, which Express, Fastify and NestJS have in common.
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Server, Socket } from "node:net";
 import onHeaders from "on-headers";
-import { Exchange, type HttpRequest } from "./exchange.js";
+import { EXCHANGE, Exchange, type HttpRequest } from "./exchange.js";
 
-const EXCHANGE = Symbol("redis-rl");
-
-/** Both frameworks take a rejection without a reason for success, and would serve the request. */
+/** Express and Fastify take a rejection without a reason for success, and would serve the request. */
 export const asError = (reason: unknown) =>
   (Object(reason) === reason ? reason : new Error(`a callback failed: ${String(reason)}`)) as Error;
 
@@ -16,24 +14,31 @@ export function peerOf(socket: Socket & { server?: Server }): string | null | un
   return socket.remoteAddress ?? (typeof socket.server?.address() === "string" ? null : undefined);
 }
 
-export class NodeExchange<R extends HttpRequest> extends Exchange<R> {
-  readonly #headers: IncomingMessage["headers"];
+/**
+ * Express gives each request and response a hidden class of its own, so a new property on either
+ * costs about as much as the hit, and so does a WeakMap. On the array of headers it is free.
+ */
+const holderOf = (incoming: IncomingMessage) =>
+  (incoming.rawHeaders ?? incoming) as { [EXCHANGE]?: NodeExchange };
 
-  static of<R extends HttpRequest>(
-    request: R,
-    incoming: IncomingMessage,
-    response: ServerResponse,
-  ) {
-    // Express gives each request and response a hidden class of its own, so a new property on
-    // either costs about as much as the hit, and so does a WeakMap. On this array it is free.
-    const holder = (incoming.rawHeaders ?? response) as { [EXCHANGE]?: NodeExchange<R> };
-    const exchange = holder[EXCHANGE] ?? new NodeExchange(request, incoming, response);
-    holder[EXCHANGE] = exchange;
-    return exchange;
+export class NodeExchange extends Exchange {
+  readonly #headers: IncomingMessage["headers"];
+  #isWatched = false;
+  #hasCallerGone = false;
+  #isAnswered = false;
+  /** Stays unknown unless the framework says when its handler starts and ends. */
+  #handler: "unknown" | "working" | "done" = "unknown";
+
+  static find = (incoming: IncomingMessage) => holderOf(incoming)[EXCHANGE];
+
+  static of(request: HttpRequest, incoming: IncomingMessage, response: ServerResponse) {
+    const holder = holderOf(incoming);
+    holder[EXCHANGE] ??= new NodeExchange(request, incoming, response);
+    return holder[EXCHANGE];
   }
 
   private constructor(
-    request: R,
+    request: HttpRequest,
     private readonly incoming: IncomingMessage,
     private readonly response: ServerResponse,
   ) {
@@ -42,35 +47,69 @@ export class NodeExchange<R extends HttpRequest> extends Exchange<R> {
     onHeaders(response, () => this.respond(response.statusCode, response));
   }
 
-  header(name: string): string | undefined {
-    return this.#headers[name]?.toString();
+  lines(name: string): string[] | undefined {
+    const joined = this.#headers[name]?.toString();
+    if (joined === undefined) return undefined;
+    if (!joined.includes(", ")) return [joined];
+    const raw = this.incoming.rawHeaders ?? [];
+    const lines = raw.filter((_, i) => i % 2 === 1 && raw[i - 1]?.toLowerCase() === name);
+    // Middleware may have changed the header.
+    return lines.join(", ") === joined ? lines : [joined];
   }
 
-  override firstHeader(name: string): string | undefined {
-    const joined = this.header(name);
-    if (!joined?.includes(", ")) return joined;
-    const lines = this.incoming.rawHeaders;
-    const at = lines.findIndex((text, i) => i % 2 === 0 && text.toLowerCase() === name);
-    return at < 0 ? joined : lines[at + 1];
-  }
-
-  /** Call this after each guard, so that its slots are freed when the response ends. */
+  /** Call this after each guard, so that its slots are freed in the end. */
   watchEnd(): void {
-    if (this.onEnd.length) whenEnded(this.incoming.socket, this.response, () => this.end());
+    if (!this.holdsSlots) return;
+    if (this.#isWatched) this.#review();
+    else this.#watch();
+  }
+
+  #watch(): void {
+    this.#isWatched = true;
+    const { incoming, response } = this;
+    const onAnswer = () => {
+      this.#isAnswered = true;
+      this.#review();
+    };
+    whenClosed(incoming.socket, response, () => {
+      if (response.writableEnded) return onAnswer();
+      // The caller has gone, so the response has no event for its end any more. A stream that is
+      // piped into it stops without ending it.
+      const { end } = response;
+      response.end = (...args: unknown[]) => {
+        onAnswer();
+        return end.apply(response, args as never);
+      };
+      response.once("pipe", onAnswer).once("unpipe", onAnswer);
+      this.#hasCallerGone = true;
+      this.#review();
+    });
+  }
+
+  handlerIs(state: "unknown" | "working" | "done"): void {
+    this.#handler = state;
+    this.#review();
+  }
+
+  #review(): void {
+    if (this.#handler === "working") return;
+    if (this.#isAnswered || (this.#hasCallerGone && this.#handler === "done")) this.end();
+    else if (this.#hasCallerGone) this.record.stopRenewing();
   }
 }
 
 /** Calls `listener` after the response's last byte, or when the caller has gone. */
-export function whenEnded(socket: Socket, response: ServerResponse, listener: () => void): void {
-  const end = () => {
-    socket.off("close", end);
+export function whenClosed(socket: Socket, response: ServerResponse, listener: () => void): void {
+  const close = () => {
+    socket.off("close", close);
+    response.off("close", close);
     listener();
   };
   if (socket.destroyed || response.writableFinished) {
     listener();
   } else {
-    response.once("close", end);
+    response.on("close", close);
     // A pipelined response that has not had its turn is not told when the socket closes.
-    if (response.socket === null) socket.once("close", end);
+    if (response.socket === null) socket.on("close", close);
   }
 }
