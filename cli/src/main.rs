@@ -6,7 +6,6 @@ mod migrate;
 mod output;
 mod replay;
 mod scan;
-mod serve;
 mod store;
 mod text;
 mod top;
@@ -19,7 +18,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rl_core::policy::Policy;
 
-use crate::incident::{ban, override_limit, reset, usage};
+use crate::incident::{ban, in_force, log, override_limit, reset, usage};
 use crate::output::Output;
 use crate::store::{Location, Store};
 
@@ -45,24 +44,30 @@ enum Command {
     /// Try limits on an access log, with no server
     Replay(replay::Arguments),
     /// Answer the forward-authentication requests of nginx, Traefik and Caddy
-    Serve(serve::Arguments),
+    Serve(rl_gateway::Arguments),
 }
 
 #[derive(Subcommand)]
 enum OnStore {
     /// Show a caller's use of each rule, and their bans and overrides
     Usage(usage::Arguments),
-    /// Give a caller another limit for a time
+    /// Give a caller another limit
     Override(override_limit::Arguments),
-    /// Deny all of a caller's hits for a time
+    /// Deny all hits of a caller or a network for a time
     Ban(ban::Ban),
     /// Lift a ban that `rl ban` set
     Unban(ban::Unban),
     /// Forget a caller's use and bans
     Reset(reset::Arguments),
+    /// List the bans that are in force
+    Bans(in_force::Bans),
+    /// List the overrides that are in force
+    Overrides(in_force::Overrides),
+    /// Show who has banned, overridden or reset whom, and why
+    Log(log::Arguments),
     /// List the callers who are denied most, or are nearest to a limit
     Top(top::Arguments),
-    /// Check the module, eviction, persistence, ACL and clock of every server
+    /// Check every server, and try the clients' calls on them
     Doctor(doctor::Arguments),
     /// Move the counts and bans that the 0.1 clients stored into the callers' keys
     Migrate(migrate::Arguments),
@@ -78,6 +83,9 @@ impl OnStore {
             Self::Ban(arguments) => ban::ban(arguments, store, output).await,
             Self::Unban(arguments) => ban::unban(arguments, store, output).await,
             Self::Reset(arguments) => reset::run(arguments, store, output).await,
+            Self::Bans(_) => in_force::bans(store, output).await,
+            Self::Overrides(_) => in_force::overrides(store, output).await,
+            Self::Log(arguments) => log::run(arguments, store, output).await,
             Self::Top(arguments) => top::run(arguments, store, output).await,
             Self::Doctor(_) => doctor::run(store, output).await,
             Self::Migrate(arguments) => migrate::run(arguments, store, output).await,
@@ -101,7 +109,7 @@ fn run(matches: &ArgMatches) -> Result<()> {
                     "serve takes no --{name}: its settings are in its file"
                 );
             }
-            serve::run(arguments)
+            rl_gateway::run(arguments)
         }
     }
 }

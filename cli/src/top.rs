@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use console::Term;
-use redis_rl::command::{self, DeniedKey, Usage};
 use serde::Serialize;
 
-use crate::incident::usage::Row;
+use crate::incident::usage::{Row, Usage};
 use crate::output::{self, Output, Table, number};
-use crate::scan::scan;
 use crate::store::{Link, Store};
 use crate::text::printable;
 
@@ -21,11 +19,16 @@ const PAUSE: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rl top --watch
+  rl top --shadow
   rl top --near -n 50")]
 pub struct Arguments {
     /// List the callers nearest to a limit instead. It reads every key, at a gentle pace
     #[arg(long)]
     near: bool,
+
+    /// List the callers whom shadow rules would have denied instead
+    #[arg(long, conflicts_with = "near")]
+    shadow: bool,
 
     /// Repeat every two seconds, until Ctrl-C
     #[arg(long)]
@@ -40,7 +43,7 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
     let look = async || match arguments.near {
         true => nearest(store, arguments.count.into()).await,
-        false => most_denied(store, arguments.count.into()).await,
+        false => most_denied(store, arguments.count.into(), arguments.shadow).await,
     };
     let mut report = look().await;
     if !arguments.watch || report.is_err() {
@@ -62,10 +65,13 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
 }
 
 /// A server that can't be asked is a warning, so that it hides nothing of the others.
-async fn most_denied(store: &Store, count: usize) -> Result<Report> {
-    let ask = async |server| -> Result<Vec<DeniedKey>> {
-        let top = command::top(count as u64);
-        Link::open(server).await?.query(&top.into()).await
+async fn most_denied(store: &Store, count: usize, is_shadow: bool) -> Result<Report> {
+    let ask = async |server| -> Result<Vec<(Vec<u8>, u64)>> {
+        let top = redis::cmd("RL.TOP")
+            .arg(count)
+            .arg(is_shadow.then_some("SHADOW"))
+            .take();
+        Link::open(server).await?.query(&top).await
     };
     let primaries = store.primaries().await?;
     let (mut denials, mut errors) = (BTreeMap::<_, u64>::new(), Vec::new());
@@ -73,7 +79,7 @@ async fn most_denied(store: &Store, count: usize) -> Result<Report> {
         match ask(server).await {
             // After a move of its slot, a key is in the lists of two servers.
             Ok(keys) => (keys.into_iter())
-                .for_each(|each| *denials.entry(each.key).or_default() += each.denials),
+                .for_each(|(key, count)| *denials.entry(key).or_default() += count),
             Err(error) => errors.push(error),
         }
     }
@@ -88,27 +94,30 @@ async fn most_denied(store: &Store, count: usize) -> Result<Report> {
     let mut denied: Vec<_> = denied.collect();
     denied.sort_by_key(|each| Reverse(each.denials));
     denied.truncate(count);
-    Ok(Report::Denied(denied))
+    Ok(if is_shadow {
+        Report::Shadow(denied)
+    } else {
+        Report::Denied(denied)
+    })
 }
 
 async fn nearest(store: &Store, count: usize) -> Result<Report> {
     let mut nearest: Vec<Near> = Vec::new();
-    scan(store, "{*}", async |link, keys| {
-        let commands = keys.iter().map(|key| command::usage(key).into());
-        for (key, reply) in keys.iter().zip(link.each::<Usage>(commands).await?) {
-            match reply {
-                Ok(usage) => nearest.extend(Near::of(key, usage)),
-                // The key is someone else's, or is on its way to another node.
-                Err(error) if matches!(error.code(), Some("WRONGTYPE" | "MOVED" | "ASK")) => {}
-                Err(error) => return Err(link.blame(&error)),
-            }
-        }
-        nearest.sort_by(|a, b| b.share.total_cmp(&a.share).then(a.key.cmp(&b.key)));
+    let trim = |nearest: &mut Vec<Near>| {
+        // A key that is scanned twice may have changed in between.
+        nearest.sort_by(|a, b| a.key.cmp(&b.key));
         nearest.dedup_by(|a, b| a.key == b.key);
+        nearest.sort_by(|a, b| b.share.total_cmp(&a.share));
         nearest.truncate(count);
-        Ok(())
+    };
+    Usage::scan(store, &[], |usage| {
+        nearest.extend(Near::of(usage));
+        if nearest.len() > 2 * count {
+            trim(&mut nearest);
+        }
     })
     .await?;
+    trim(&mut nearest);
     Ok(Report::Near(nearest))
 }
 
@@ -116,6 +125,7 @@ async fn nearest(store: &Store, count: usize) -> Result<Report> {
 #[serde(rename_all = "lowercase")]
 enum Report {
     Denied(Vec<Denied>),
+    Shadow(Vec<Denied>),
     Near(Vec<Near>),
 }
 
@@ -135,17 +145,17 @@ struct Near {
 }
 
 impl Near {
-    fn of(key: &[u8], usage: Usage) -> Option<Self> {
+    fn of(usage: Usage) -> Option<Self> {
         let share = |row: &Row| match row.limit {
             0 => 1.0,
             limit => row.used as f64 / limit as f64,
         };
-        let rows = usage.rules.into_iter().map(Row::from);
+        let rows = usage.rules.into_iter();
         let is_shadow = |row: &Row| row.parsed.as_ref().is_some_and(|rule| rule.shadow);
         let rows = rows.filter(|row| row.used > 0 && !is_shadow(row));
         let row = rows.max_by(|a, b| share(a).total_cmp(&share(b)))?;
         Some(Self {
-            key: printable(key),
+            key: usage.key,
             share: share(&row),
             row,
         })
@@ -158,8 +168,20 @@ impl Display for Report {
             Self::Denied(denied) if denied.is_empty() => {
                 write!(f, "Nobody was denied in this minute or the last.")
             }
-            Self::Denied(denied) => {
-                let mut table = Table::new(&["KEY", ">DENIALS"]);
+            Self::Shadow(denied) if denied.is_empty() => {
+                write!(
+                    f,
+                    "No shadow rule would have denied in this minute or the last."
+                )
+            }
+            Self::Denied(denied) | Self::Shadow(denied) => {
+                let is_shadow = matches!(self, Self::Shadow(_));
+                let heading = if is_shadow {
+                    ">WOULD BE DENIED"
+                } else {
+                    ">DENIALS"
+                };
+                let mut table = Table::new(&["KEY", heading]);
                 for each in denied {
                     table.row([each.key.clone(), number(each.denials)]);
                 }

@@ -29,6 +29,9 @@ pub fn server(info: &InfoDict) -> Check {
     }
 }
 
+/// 0.3.0, as `INFO` numbers it. It is the first to take `PACKED`.
+const OLDEST_FOR_CLIENTS: u32 = 300;
+
 /// Checks the module's version. It reads `INFO` as text, because every module's line has the same
 /// field name and a map would keep only one.
 pub fn module(info: &str, has_policies: bool) -> Check {
@@ -36,11 +39,14 @@ pub fn module(info: &str, has_policies: bool) -> Check {
         let fields = line.strip_prefix("module:name=rl,ver=")?;
         let number: u32 = fields.split(',').next()?.parse().ok()?;
         let (major, minor, patch) = (number / 10_000, number / 100 % 100, number % 100);
-        Some(format!("rl {major}.{minor}.{patch}"))
+        Some((number, format!("rl {major}.{minor}.{patch}")))
     });
     let problem = match version {
-        Some(version) if has_policies => return Level::Ok.of("module", version),
-        Some(version) => format!("{version} lacks RL.HIT, which the clients need: upgrade it"),
+        Some((..OLDEST_FOR_CLIENTS, version)) => {
+            format!("{version} is too old for the clients, which take it for an outage: upgrade it")
+        }
+        Some((_, version)) if has_policies => return Level::Ok.of("module", version),
+        Some((_, version)) => format!("{version} lacks RL.HIT, which the clients need"),
         None => "not loaded: add `loadmodule /path/to/librl.so` to the configuration".into(),
     };
     Level::Problem.of("module", problem)
@@ -140,9 +146,17 @@ mod tests {
     }
 
     #[test]
-    fn a_module_without_policies_must_be_upgraded() {
-        let check = module("module:name=rl,ver=100,api=1\nmodule:name=x,ver=3", false);
-        assert_eq!(check.level, Level::Problem);
-        assert!(check.detail.starts_with("rl 0.1.0 lacks RL.HIT"));
+    fn a_module_that_the_clients_cannot_use_must_be_upgraded() {
+        for (version, has_policies, level, detail) in [
+            (100, false, Level::Problem, "rl 0.1.0 is too old"),
+            (200, true, Level::Problem, "rl 0.2.0 is too old"),
+            (300, false, Level::Problem, "rl 0.3.0 lacks RL.HIT"),
+            (300, true, Level::Ok, "rl 0.3.0"),
+        ] {
+            let info = format!("module:name=rl,ver={version},api=1\nmodule:name=x,ver=3");
+            let check = module(&info, has_policies);
+            assert_eq!(check.level, level);
+            assert!(check.detail.starts_with(detail), "{}", check.detail);
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! Names a caller as the application sees it.
 
 use std::io::{self, IsTerminal};
-use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail, ensure};
-use redis_rl::Identity;
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use rl_client_core::guard::parse_network;
+use rl_client_core::{Identity, parse_address};
 
 use crate::store::Store;
 use crate::text::unescape;
@@ -17,7 +18,7 @@ pub struct Caller {
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     user: Option<String>,
 
-    /// A client address. IPv6 stands for its /56, unless it ends in another length
+    /// A client address or a network. An IPv6 address stands for its /56
     #[arg(long, value_name = "ADDRESS")]
     ip: Option<String>,
 
@@ -37,13 +38,50 @@ pub struct Caller {
     #[arg(long)]
     path: Option<String>,
 
+    /// An identity of any kind, such as org=acme, or secret:key=abc for one that is secret. Give
+    /// one for each part of a limit's `by`, in its order. KIND=- reads a line of standard input
+    #[arg(long = "as", value_name = "KIND=VALUE")]
+    parts: Vec<String>,
+
+    /// A caller of Envoy's service, as in edge,api_key=abc. - reads it from standard input
+    #[arg(long, value_name = "DOMAIN,KEY=VALUE")]
+    descriptor: Option<String>,
+
     /// A whole key, as `rl top` shows it
     #[arg(long)]
     key: Option<String>,
 }
 
+pub struct Named {
+    pub key: Vec<u8>,
+    /// Set for an address or a network, which the ban list can hold.
+    pub network: Option<IpNet>,
+}
+
+impl Named {
+    fn new(key: Vec<u8>, store: &Store) -> Self {
+        let network = network_in(&key, store, &["ip"]);
+        Self { key, network }
+    }
+
+    /// Rules count IPv4 callers one address at a time, so none counts in a network's key.
+    pub fn has_counts(&self) -> bool {
+        !matches!(self.network, Some(IpNet::V4(network)) if network.prefix_len() < 32)
+    }
+}
+
+/// The address or network in a key, if its identity is of one of these kinds.
+pub fn network_in(key: &[u8], store: &Store, kinds: &[&str]) -> Option<IpNet> {
+    let identity = str::from_utf8(key).ok()?.strip_prefix(&store.prefix)?;
+    let (kind, value) = identity
+        .strip_prefix('{')?
+        .strip_suffix('}')?
+        .split_once(':')?;
+    parse_network(value).filter(|_| kinds.contains(&kind))
+}
+
 impl Caller {
-    pub fn key(&self, store: &Store) -> Result<Vec<u8>> {
+    pub fn named(&self, store: &Store) -> Result<Named> {
         let identity = if let Some(user) = &self.user {
             Identity::user(filled("--user", user)?)
         } else if let Some(address) = &self.ip {
@@ -56,11 +94,18 @@ impl Caller {
             Identity::secret(filled("--secret", &given_or_read(secret)?)?)
         } else if let Some(path) = &self.path {
             Identity::path(filled("--path", path)?)
+        } else if let [pair] = &self.parts[..] {
+            of_kind(pair)?
+        } else if !self.parts.is_empty() {
+            let parts = self.parts.iter().map(|pair| of_kind(pair));
+            rl_gateway::combination(&parts.collect::<Result<Vec<_>>>()?)?
+        } else if let Some(entries) = &self.descriptor {
+            rl_gateway::envoy::parse_caller(&given_or_read(entries)?)?
         } else {
             let key = filled("--key", self.key.as_deref().unwrap_or_default())?;
-            return Ok(unescape(key.as_bytes()));
+            return Ok(Named::new(unescape(key.as_bytes()), store));
         };
-        Ok(store.limiter.key(&identity).into_bytes())
+        Ok(Named::new(store.limiter.key(&identity).into_bytes(), store))
     }
 }
 
@@ -71,16 +116,51 @@ fn filled<'a>(option: &str, value: &'a str) -> Result<&'a str> {
 }
 
 fn ip(text: &str) -> Result<Identity> {
-    let identity = Identity::ip(text);
-    let normal = identity.to_string();
-    let mut parts = normal.trim_start_matches("ip:").split('/');
-    match (parts.next().unwrap_or_default().parse(), parts.next()) {
-        (Ok(IpAddr::V4(_)), Some(_)) => {
-            bail!("{text} is a network, and IPv4 callers are limited one address at a time")
-        }
-        (Ok(IpAddr::V4(_) | IpAddr::V6(_)), _) => Ok(identity),
-        (Err(_), _) => bail!("'{text}' is not an IP address"),
+    let text = text.trim();
+    if parse_address(text).is_some() {
+        return Ok(Identity::ip(text));
     }
+    let given = text.parse::<IpNet>().ok();
+    let given = given.with_context(|| format!("'{text}' is not an IP address or network"))?;
+    // An IPv6 address with a length says how the application groups it. In IPv4, it may be a slip
+    // that would ban millions.
+    let is_clear = given.addr().to_canonical().is_ipv6() || given == given.trunc();
+    let network = parse_network(&given.trunc().to_string()).filter(|_| is_clear);
+    let network = network.with_context(|| {
+        format!(
+            "{text} is unclear: write {} or {}",
+            given.addr(),
+            given.trunc()
+        )
+    })?;
+    Ok(Identity::ip(&network.to_string()))
+}
+
+/// An error never quotes the pair, which may have a secret.
+fn of_kind(pair: &str) -> Result<Identity> {
+    const FORM: &str = "--as takes a kind and a value, as in org=acme";
+    let (kind, value) = pair.split_once('=').context(FORM)?;
+    let (kind, value) = (kind.trim().to_lowercase(), given_or_read(value.trim())?);
+    let value = filled("--as", &value)?;
+    // A rules file writes `cookie:sid` for what a key has as `cookie.sid`.
+    let identity = match kind.split_once([':', '.']) {
+        Some(("secret", name)) if kind.contains(':') => Identity::hidden(name, value),
+        Some((source @ ("cookie" | "query"), name)) => {
+            Identity::hidden(&format!("{source}.{name}"), value)
+        }
+        Some(("param", name)) if !name.contains('+') => {
+            Identity::new(&format!("param.{name}"), value.to_lowercase())
+        }
+        Some((source @ ("header" | "jwt"), name)) => {
+            Identity::new(&format!("{source}.{name}"), value)
+        }
+        _ => match (kind.as_str(), value.parse::<IpNet>()) {
+            ("ip", _) => return ip(value),
+            ("network", Ok(network)) => Identity::new(&kind, network.trunc().to_string()),
+            _ => Identity::new(&kind, value),
+        },
+    };
+    identity.ok().context(FORM)
 }
 
 /// An error never quotes the line, which may be a secret.

@@ -1,7 +1,10 @@
-//! The commands that look at one caller, or change what the caller may do.
+//! The commands that look at callers, or change what one may do.
 
 pub mod ban;
 mod caller;
+pub mod in_force;
+pub mod listed;
+pub mod log;
 pub mod override_limit;
 pub mod reset;
 mod rules;

@@ -1,14 +1,16 @@
 //! `rl reset`: forgets a caller's use and bans.
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use anyhow::Result;
 use redis_rl::command;
 use serde::Serialize;
 
 use super::caller::Caller;
-use super::rules;
+use super::log::Reason;
 use super::usage::{self, Usage};
+use super::{ban, rules};
 use crate::output::{Output, duration};
 use crate::store::Store;
 
@@ -21,20 +23,34 @@ pub struct Arguments {
     policy: Option<String>,
 
     #[command(flatten)]
+    reason: Reason,
+
+    #[command(flatten)]
     caller: Caller,
 }
 
 pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
-    let key = arguments.caller.key(store)?;
-    let mut forgotten = Usage::of(store, &key).await?;
+    let caller = arguments.caller.named(store)?;
+    let key = &caller.key;
+    let mut forgotten = Usage::of(store, key).await?;
     let chosen = (arguments.policy).map(|text| rules::resolve(&text, &forgotten));
     let chosen = chosen.transpose()?;
     let policy = chosen.as_ref().map(|rules| {
         let texts: Vec<_> = rules.iter().map(ToString::to_string).collect();
         texts.join("; ")
     });
-    let command = command::reset(&key, policy.as_deref());
-    store.query(&key, command).await?;
+    if policy.is_none() {
+        let listed_ms = ban::set_listed(&caller, Duration::ZERO, store).await?;
+        forgotten.ban_ms = forgotten.ban_ms.max(listed_ms.unwrap_or(0));
+    }
+    let command = command::reset(key, policy.as_deref());
+    store.query::<()>(key, &command.into()).await?;
+    let detail = policy.as_deref().unwrap_or_default();
+    arguments
+        .reason
+        .record(store, &caller, "reset", detail)
+        .await;
+    usage::point_to_network(&caller, store).await;
 
     if let Some(chosen) = chosen {
         for rule in &chosen {

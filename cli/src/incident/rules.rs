@@ -18,6 +18,7 @@ pub fn resolve(text: &str, usage: &Usage) -> Result<Vec<Rule>> {
     match (crate::parse_policy(&text), &named[..]) {
         (Ok(policy), _) => Ok(policy.rules().to_vec()),
         (_, &[rule]) => Ok(vec![rule.clone()]),
+        (_, &[one, other]) if are_twins(one, other) => Ok(vec![one.clone(), other.clone()]),
         (Err(_), []) if is_word => bail!(
             "{}\nA rule that is not in use must be written whole, as in api=100/minute",
             lacks(&text, usage)
@@ -28,6 +29,13 @@ pub fn resolve(text: &str, usage: &Usage) -> Result<Vec<Rule>> {
             listed(named)
         ),
     }
+}
+
+/// Whether the two are one rule, in shadow and enforced. They share their overrides.
+pub fn are_twins(one: &Rule, other: &Rule) -> bool {
+    let mut flipped = one.clone();
+    flipped.shadow = !one.shadow;
+    flipped.id() == other.id()
 }
 
 pub fn warn_of_unknown(rule: &Rule, usage: &Usage) {

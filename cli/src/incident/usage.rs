@@ -1,15 +1,18 @@
 //! `rl usage`: what one caller has used, and their bans and overrides.
 
 use std::fmt::{self, Display};
-use std::time::Duration;
 
 use anyhow::Result;
-use redis_rl::command::{self, RuleUsage};
+use redis::{FromRedisValue, Value};
+use rl_client_core::Identity;
 use rl_core::policy::Rule;
+use rl_gateway::Prefixes;
 use serde::Serialize;
 
-use super::caller::Caller;
-use crate::output::{Output, Table, bar, duration, number};
+use super::caller::{Caller, Named};
+use super::listed::{self, Listed};
+use crate::output::{self, Output, Table, bar, duration, number};
+use crate::scan::scan;
 use crate::store::Store;
 use crate::text::printable;
 
@@ -23,8 +26,39 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
-    let key = arguments.caller.key(store)?;
-    output.print(&Usage::of(store, &key).await?)
+    let caller = arguments.caller.named(store)?;
+    let (usage, mut listed) = (Usage::of(store, &caller.key).await?, Vec::new());
+    if let Some(network) = caller.network {
+        listed = listed::read_or_warn(store).await;
+        listed.retain(|each| each.network.contains(&network) || network.contains(&each.network));
+    }
+    point_to_network(&caller, store).await;
+    output.print(&Report { usage, listed })
+}
+
+/// A gateway's limit by `network` has a key of its own, which `--ip` doesn't name.
+pub async fn point_to_network(caller: &Named, store: &Store) {
+    let Some(given) = caller.network else { return };
+    let usual = Prefixes::default().network_of(given.addr());
+    for network in usual.filter(|it| *it != given).into_iter().chain([given]) {
+        if let Ok(identity) = Identity::new("network", network.to_string())
+            && let Ok(usage) = Usage::of(store, store.limiter.key(&identity).as_bytes()).await
+            && !usage.is_empty()
+        {
+            output::warn(format!(
+                "a limit by network keeps its use and bans apart. For those, give --as network={network}"
+            ));
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    usage: Usage,
+    /// The entries of the ban list that have any of the caller's addresses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    listed: Vec<Listed>,
 }
 
 #[derive(Serialize)]
@@ -34,13 +68,40 @@ pub struct Usage {
     pub rules: Vec<Row>,
 }
 
+/// The key's ban, and the fields of each rule.
+type Reply = (u64, Vec<Vec<Value>>);
+
 impl Usage {
     pub async fn of(store: &Store, key: &[u8]) -> Result<Self> {
-        let usage = store.query(key, command::usage(key)).await?;
+        Self::new(
+            key,
+            store.query(key, redis::cmd("RL.USAGE").arg(key)).await?,
+        )
+    }
+
+    /// Calls `visit` for every caller under the prefix, and for some twice. `options` are those of
+    /// `RL.USAGE`.
+    pub async fn scan(store: &Store, options: &[&str], mut visit: impl FnMut(Self)) -> Result<()> {
+        scan(store, "{*}", async |link, keys| {
+            let command = |key| redis::cmd("RL.USAGE").arg(key).arg(options).take();
+            for (key, reply) in keys.iter().zip(link.each(keys.iter().map(command)).await?) {
+                match reply {
+                    Ok(reply) => visit(Self::new(key, reply)?),
+                    // The key is someone else's, or is on its way to another node.
+                    Err(error) if matches!(error.code(), Some("WRONGTYPE" | "MOVED" | "ASK")) => {}
+                    Err(error) => return Err(link.blame(&error)),
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    fn new(key: &[u8], (ban_ms, rows): Reply) -> Result<Self> {
         Ok(Self {
             key: printable(key),
-            ban_ms: usage.ban.as_millis() as u64,
-            rules: usage.rules.into_iter().map(Row::from).collect(),
+            ban_ms,
+            rules: rows.into_iter().map(Row::new).collect::<Result<_>>()?,
         })
     }
 
@@ -56,29 +117,35 @@ pub struct Row {
     pub used: u64,
     pub reset_after_ms: Option<u64>,
     pub ban_ms: u64,
-    pub override_ms: u64,
+    /// -1 until it is removed.
+    pub override_ms: i64,
+    /// The limit without the override, which only `FULL` tells.
+    #[serde(skip)]
+    pub own_limit: u64,
     /// `None` for a rule that only a later module knows.
     #[serde(skip)]
     pub parsed: Option<Rule>,
 }
 
-impl From<RuleUsage> for Row {
-    fn from(usage: RuleUsage) -> Self {
-        let ms = |time: Duration| time.as_millis() as u64;
-        Self {
-            rule: printable(&usage.rule),
-            limit: usage.limit,
-            used: usage.used,
-            reset_after_ms: usage.reset_after.map(ms),
-            ban_ms: ms(usage.ban),
-            override_ms: ms(usage.override_left),
-            parsed: usage.rule.parse().ok(),
-        }
-    }
-}
-
 impl Row {
     pub const HEADINGS: [&str; 6] = ["RULE", ">USED", ">LIMIT", "", "RESETS IN", ""];
+
+    fn new(mut fields: Vec<Value>) -> Result<Self> {
+        let own_limit = fields.get(6).map(u64::from_redis_value_ref).transpose()?;
+        fields.truncate(6);
+        let (rule, limit, used, reset_after_ms, ban_ms, override_ms): (String, _, _, i64, _, _) =
+            redis::from_redis_value(Value::Array(fields))?;
+        Ok(Self {
+            rule: printable(&rule),
+            limit,
+            used,
+            reset_after_ms: reset_after_ms.try_into().ok(),
+            ban_ms,
+            override_ms,
+            own_limit: own_limit.unwrap_or(limit),
+            parsed: rule.parse().ok(),
+        })
+    }
 
     /// Whether this is the count that `rule` draws on.
     pub fn is_of(&self, rule: &Rule) -> bool {
@@ -86,9 +153,12 @@ impl Row {
     }
 
     pub fn cells(&self) -> [String; 6] {
-        let notes = [("banned", self.ban_ms), ("overridden", self.override_ms)];
-        let notes = notes.into_iter().filter(|&(_, left_ms)| left_ms > 0);
-        let notes = notes.map(|(state, left_ms)| format!("{state} for {}", duration(left_ms)));
+        let ban = (self.ban_ms > 0).then(|| format!("banned for {}", duration(self.ban_ms)));
+        let overridden = match self.override_ms {
+            ..0 => Some("overridden until removed".into()),
+            0 => None,
+            left_ms => Some(format!("overridden for {}", duration(left_ms as u64))),
+        };
         [
             self.rule.clone(),
             number(self.used),
@@ -99,7 +169,7 @@ impl Row {
                 Some(0) => "-".into(),
                 Some(left_ms) => duration(left_ms),
             },
-            notes.collect::<Vec<_>>().join(", "),
+            Vec::from_iter(ban.into_iter().chain(overridden)).join(", "),
         ]
     }
 }
@@ -112,17 +182,22 @@ pub fn table(rows: &[Row]) -> Table {
     table
 }
 
-impl Display for Usage {
+impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let key = &self.key;
-        match self.ban_ms {
-            0 if self.is_empty() => writeln!(f, "{key} has no use, ban or override.")?,
+        let Usage { key, ban_ms, rules } = &self.usage;
+        match *ban_ms {
+            0 if rules.is_empty() && self.listed.is_empty() => {
+                writeln!(f, "{key} has no use, ban or override.")?;
+            }
             0 => writeln!(f, "{key}")?,
             left_ms => writeln!(f, "{key} is banned for {}.", duration(left_ms))?,
         }
-        match self.rules.is_empty() {
+        for Listed { ip, ban_ms, .. } in &self.listed {
+            writeln!(f, "{ip} is on the ban list for {}.", duration(*ban_ms))?;
+        }
+        match rules.is_empty() {
             true => Ok(()),
-            false => table(&self.rules).fmt(f),
+            false => table(rules).fmt(f),
         }
     }
 }

@@ -30,10 +30,6 @@ pub struct Arguments {
     /// Count the keys, and change nothing
     #[arg(long)]
     dry_run: bool,
-
-    /// Copy, rather than move, the logs that Sanic's REQUEST_LIMITERS may still count in
-    #[arg(long)]
-    keep_sanic: bool,
 }
 
 pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<()> {
@@ -44,7 +40,6 @@ pub async fn run(arguments: Arguments, store: &Store, output: Output) -> Result<
     let mut migration = Migration {
         report: Report::new(&rules, arguments.dry_run),
         in_cluster: store.primaries().await?[0].in_cluster,
-        keep_sanic: arguments.keep_sanic,
         store,
         rules,
         notes: 0,
@@ -71,7 +66,6 @@ struct Migration<'a> {
     rules: Vec<Rule>,
     store: &'a Store,
     in_cluster: bool,
-    keep_sanic: bool,
     report: Report,
     /// The notes that were met, of keys that a rule matches.
     notes: u64,
@@ -91,7 +85,7 @@ impl<'a> Migration<'a> {
                 self.hear(link, key, reply)?;
             } else {
                 sent.push(key);
-                calls.push(old.moving_call(&heirs, None, self.keep_sanic));
+                calls.push(old.moving_call(&heirs, None));
             }
         }
         for (key, reply) in sent.into_iter().zip(link.each(calls).await?) {
@@ -111,7 +105,7 @@ impl<'a> Migration<'a> {
             Ok(snapshot) => snapshot,
             Err(error) => return Ok(Err(error)),
         };
-        let call = Command::new(old.moving_call(heirs, Some(&snapshot), self.keep_sanic));
+        let call = Command::new(old.moving_call(heirs, Some(&snapshot)));
         match self
             .store
             .limiter

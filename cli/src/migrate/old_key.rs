@@ -102,6 +102,7 @@ impl<'a> OldKey<'a> {
             scope: self.rule.scope.clone(),
             cost: None,
             ban_ms: None,
+            longest_ban_ms: None,
             ..given.clone()
         };
         let is_same_kind = match (&self.rule.algorithm, &mut heir.algorithm) {
@@ -141,7 +142,7 @@ impl<'a> OldKey<'a> {
     }
 
     /// The limiters in Sanic's `REQUEST_LIMITERS` still count in such keys, and nothing tells theirs
-    /// from those of a rule.
+    /// from those of a rule. So they are copied, and left to expire.
     fn may_be_sanics(&self) -> bool {
         let is_plain = self.rule.scope.is_none() && !self.rule.shadow;
         self.algorithm == "log" && self.suffix == Suffix::None && is_plain && !self.changes_slot()
@@ -167,12 +168,7 @@ impl<'a> OldKey<'a> {
 
     /// The call that adds this key's use or ban to `heirs`, and in the same step deletes it or
     /// writes its note. With the reply to [`Self::snapshot_call`], it keeps to the caller's slot.
-    pub fn moving_call(
-        &self,
-        heirs: &[Rule],
-        snapshot: Option<&[Vec<u8>]>,
-        keep_sanic: bool,
-    ) -> redis::Cmd {
+    pub fn moving_call(&self, heirs: &[Rule], snapshot: Option<&[Vec<u8>]>) -> redis::Cmd {
         let (target, mut family) = (self.target(), self.family());
         let note = format!("{target}:taken:{}", &family[0][self.prefix.len()..]);
         let way = match snapshot {
@@ -181,7 +177,7 @@ impl<'a> OldKey<'a> {
                 family = (0..family.len()).map(stand_in).collect();
                 "import"
             }
-            None if keep_sanic && self.may_be_sanics() => "copy",
+            None if self.may_be_sanics() => "copy",
             None => "move",
         };
         let kind = match self.suffix {

@@ -1,9 +1,10 @@
 //! Chooses the requests that a replay counts, as the gateway chooses those of a limit.
 
+use anyhow::{Result, ensure};
 use http::Method;
 
-use super::line::Request;
-use crate::serve::matching::{Methods, PathPattern, Readings};
+use super::line::{Format, Request};
+use rl_gateway::matching::{Methods, PathPattern, Readings};
 
 #[derive(clap::Args)]
 pub struct Filter {
@@ -18,6 +19,17 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn check(&self, format: &Format) -> Result<()> {
+        let lacks_paths = "--path needs $request or $request_uri in --format";
+        ensure!(self.paths.is_empty() || format.has_paths(), lacks_paths);
+        let lacks_methods = "--method needs $request or $request_method in --format";
+        ensure!(
+            self.methods.is_empty() || format.has_methods(),
+            lacks_methods
+        );
+        Ok(())
+    }
+
     pub fn admits(&self, request: &Request) -> bool {
         (self.methods.is_empty() || self.has_method(&request.method))
             && (self.paths.is_empty() || self.has_path(&request.target))

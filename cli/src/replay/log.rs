@@ -2,60 +2,45 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
 use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
 use std::{mem, thread};
 
 use anyhow::{Context, Result, bail};
-use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use super::callers::{CallerId, Callers};
 use super::filter::Filter;
+use super::input::Input;
 use super::line::{Cause, Parser};
 use crate::text::printable;
 
 /// How far out of order a line may be.
 const DISORDER_MS: u64 = 60_000;
-const LONGEST_LINE: usize = 1 << 20;
 /// The hits that pass between the threads at a time.
 const BATCH: usize = 4096;
 
-/// The lines of a log that were left out for one reason.
+/// The lines of a log that need a warning of one kind.
 #[derive(Default)]
-pub struct Skipped {
+pub struct Noted {
     pub count: u64,
     /// Where the first is, what is wrong with it, and its text.
     pub first: Option<String>,
 }
 
-impl Skipped {
-    fn add(&mut self, name: &str, number: u64, cause: Cause, line: &[u8]) {
-        self.count += 1;
-        self.first.get_or_insert_with(|| {
-            let start = printable(excerpt(line));
-            format!("line {number} of {name}, since {cause}:\n  {start}")
-        });
-    }
-}
-
 /// The start of a line, short of any query and headers, which may hold secrets.
 fn excerpt(line: &[u8]) -> &[u8] {
     let line = &line[..line.len().min(300)];
-    let starts = ["?", "\"headers\"", "\"request_"].into_iter();
+    let starts = ["?", " {", "\"headers\"", "\"request_"].into_iter();
     let end = starts.filter_map(|start| memchr::memmem::find(line, start.as_bytes()));
     &line[..end.min().unwrap_or(line.len())]
 }
 
 pub struct Log {
     name: String,
-    reader: BufReader<Box<dyn Read>>,
+    input: Input,
     parser: Parser,
-    line: Vec<u8>,
-    line_number: u64,
     has_requests: bool,
     /// The hits that a later line could still come before, by their time.
     waiting: BTreeMap<u64, Vec<CallerId>>,
@@ -64,36 +49,29 @@ pub struct Log {
     settled_before: u64,
     /// The time of the hits that were last handed out.
     reached: u64,
-    pub unread: Skipped,
-    pub late: Skipped,
+    pub unread: Noted,
+    pub late: Noted,
+    /// They are counted, but perhaps for the wrong caller.
+    pub doubtful: Noted,
 }
 
 impl Log {
-    /// `-` is standard input. `progress` advances by the bytes that are read.
-    pub fn open(path: &Path, progress: &ProgressBar) -> Result<Self> {
-        let mut name = printable(path.as_os_str().as_encoded_bytes());
-        let mut input: Box<dyn Read> = if name == "-" {
-            name = "standard input".into();
-            Box::new(progress.wrap_read(io::stdin()))
-        } else {
-            let file = File::open(path).with_context(|| format!("can't open {name}"))?;
-            Box::new(progress.wrap_read(file))
+    pub fn open(path: &Path, parser: Parser, progress: &ProgressBar) -> Result<Self> {
+        let name = match path == Path::new("-") {
+            true => "standard input".into(),
+            false => printable(path.as_os_str().as_encoded_bytes()),
         };
-        if path.extension().is_some_and(|extension| extension == "gz") {
-            input = Box::new(MultiGzDecoder::new(input));
-        }
         Ok(Self {
+            input: Input::open(path, progress).with_context(|| format!("can't open {name}"))?,
             name,
-            reader: BufReader::with_capacity(1 << 16, input),
-            parser: Parser::default(),
-            line: Vec::new(),
-            line_number: 0,
+            parser,
             has_requests: false,
             waiting: BTreeMap::new(),
             settled_before: 0,
             reached: 0,
-            unread: Skipped::default(),
-            late: Skipped::default(),
+            unread: Noted::default(),
+            late: Noted::default(),
+            doubtful: Noted::default(),
         })
     }
 
@@ -109,7 +87,7 @@ impl Log {
             if self.settled_before == u64::MAX {
                 return Ok(None);
             }
-            let has_line = self.read_line();
+            let has_line = self.input.advance();
             if has_line.with_context(|| format!("can't read {}", self.name))? {
                 self.take_line(filter, callers);
             } else if let (false, Some(first)) = (self.has_requests, &self.unread.first) {
@@ -120,38 +98,47 @@ impl Log {
         }
     }
 
-    fn read_line(&mut self) -> io::Result<bool> {
-        self.line.clear();
-        self.line_number += 1;
-        let mut limited = self.reader.by_ref().take(LONGEST_LINE as u64);
-        let length = limited.read_until(b'\n', &mut self.line)?;
-        if length == LONGEST_LINE && !self.line.ends_with(b"\n") {
-            self.reader.skip_until(b'\n')?;
-        }
-        Ok(length > 0)
-    }
-
     fn take_line(&mut self, filter: &Filter, callers: &mut Callers) {
-        let line = self.line.strip_prefix("\u{feff}".as_bytes());
-        let line = line.unwrap_or(&self.line).trim_ascii();
+        let line = self.input.line();
         if line.is_empty() {
             return;
         }
+        let is_shown = !self.parser.may_meet_secrets();
+        let note = |lines: &mut Noted, cause: Cause| {
+            lines.count += 1;
+            lines.first.get_or_insert_with(|| {
+                let place = format!("line {} of {}", self.input.line_number, self.name);
+                match is_shown {
+                    true => format!("{place}, since {cause}:\n  {}", printable(excerpt(line))),
+                    false => format!("{place}, since {cause}"),
+                }
+            });
+        };
         let request = match self.parser.parse(line) {
             Ok(request) => request,
-            Err(cause) => return self.unread.add(&self.name, self.line_number, cause, line),
+            Err(cause) => return note(&mut self.unread, cause),
         };
-        self.has_requests = true;
         if !filter.admits(&request) {
+            self.has_requests = true;
             return;
         }
         if request.time_ms < self.reached {
             let cause = "it is more than a minute older than a line before it";
-            return self.late.add(&self.name, self.line_number, cause, line);
+            return note(&mut self.late, cause);
         }
+        let (caller, doubt) = match callers.of(&request) {
+            Ok(found) => found,
+            Err(cause) => return note(&mut self.unread, cause),
+        };
+        if let Some(cause) = doubt {
+            note(&mut self.doubtful, cause);
+        }
+        self.has_requests = true;
         self.settled_before = request.time_ms.saturating_sub(DISORDER_MS);
-        let hits = self.waiting.entry(request.time_ms).or_default();
-        hits.push(callers.of(&request));
+        self.waiting
+            .entry(request.time_ms)
+            .or_default()
+            .push(caller);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod callers;
 mod filter;
+mod input;
 mod line;
 mod log;
 mod peaks;
@@ -19,7 +20,8 @@ use serde::Serialize;
 
 use self::callers::{CallerId, Callers, Grouping};
 use self::filter::Filter;
-use self::log::{Log, Skipped};
+use self::line::{Format, Parser};
+use self::log::{Log, Noted};
 use self::peaks::{Distribution, Peaks};
 use self::trial::{Outcome, Trial};
 use crate::output::{self, Output, counted};
@@ -28,15 +30,20 @@ use crate::output::{self, Output, counted};
 #[command(after_help = "Examples:
   rl replay /var/log/nginx/access.log*
   rl replay access.log --policy 100/minute --policy '20/second; 2000/hour'
-  rl replay access.log --path /login --method POST --policy '5/minute ban 15m'")]
+  rl replay access.log --path /login --method POST --policy '5/minute ban 15m'
+  rl replay api.log --format '$time_iso8601 $remote_addr $http_x_api_key' --by '$http_x_api_key'")]
 pub struct Arguments {
-    /// Common or combined logs, or the JSON of Caddy or Traefik; also as .gz [default: standard input]
+    /// Logs of nginx, Apache, Caddy, Traefik, HAProxy or Envoy; also as .gz [default: standard input]
     #[arg(value_name = "LOG")]
     logs: Vec<PathBuf>,
 
     /// A policy to try. May be repeated. Without one, the callers' peak rates are shown
     #[arg(long = "policy", short, value_name = "POLICY")]
     policies: Vec<String>,
+
+    /// The lines' format, as an nginx log_format, if it is not the server's default
+    #[arg(long, allow_hyphen_values = true)]
+    format: Option<Format>,
 
     #[command(flatten)]
     grouping: Grouping,
@@ -52,6 +59,10 @@ pub struct Arguments {
 pub fn run(mut arguments: Arguments, output: Output) -> Result<()> {
     let trials = arguments.policies.iter().map(|policy| Trial::new(policy));
     let mut trials = trials.collect::<Result<Vec<_>>>()?;
+    if let Some(format) = &arguments.format {
+        arguments.filter.check(format)?;
+    }
+    let parser = Parser::new(arguments.format.as_ref(), &arguments.grouping.by)?;
     if arguments.logs.is_empty() {
         let is_piped = !io::stdin().is_terminal();
         ensure!(is_piped, "name a log, or pipe one to standard input");
@@ -61,7 +72,10 @@ pub fn run(mut arguments: Arguments, output: Output) -> Result<()> {
     let mut seen = HashSet::new();
     (arguments.logs).retain(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())));
     let progress = progress(&arguments.logs);
-    let logs = arguments.logs.iter().map(|path| Log::open(path, &progress));
+    let logs = arguments
+        .logs
+        .iter()
+        .map(|path| Log::open(path, parser.clone(), &progress));
     let mut logs = logs.collect::<Result<Vec<_>>>()?;
 
     let mut callers = Callers::new(arguments.grouping);
@@ -79,17 +93,22 @@ pub fn run(mut arguments: Arguments, output: Output) -> Result<()> {
 
     let unread = warn_of(logs.iter().map(|log| &log.unread), "could not be read");
     let late = warn_of(logs.iter().map(|log| &log.late), "came too late to count");
+    let doubtful = logs.iter().map(|log| &log.doubtful);
+    let doubtful = warn_of(doubtful, "may belong to other callers");
     let Some([first, last]) = span else {
         anyhow::bail!("{}", arguments.filter.why_nothing_passed());
     };
-    if callers.lacks_users() {
-        output::warn("no request has a user, so all were counted by address");
+    if let Some(field) = callers.missing_field() {
+        output::warn(format!(
+            "no request has {field}, so all were counted by address"
+        ));
     }
     let time = |ms| Timestamp::from_second((ms / 1000) as i64).map(|time| time.to_string());
     output.print(&Report {
         requests: requests.iter().sum(),
         unread,
         late,
+        doubtful,
         callers: callers.count() as u64,
         first: time(first)?,
         last: time(last)?,
@@ -116,10 +135,10 @@ fn progress(paths: &[PathBuf]) -> ProgressBar {
     }
 }
 
-/// Shows the first of the skipped lines, and returns their number.
-fn warn_of<'a>(mut skipped: impl Iterator<Item = &'a Skipped> + Clone, what: &str) -> u64 {
-    let count = skipped.clone().map(|each| each.count).sum();
-    if let Some(first) = skipped.find_map(|each| each.first.as_ref()) {
+/// Shows the first of the lines, and returns their number.
+fn warn_of<'a>(mut noted: impl Iterator<Item = &'a Noted> + Clone, what: &str) -> u64 {
+    let count = noted.clone().map(|each| each.count).sum();
+    if let Some(first) = noted.find_map(|each| each.first.as_ref()) {
         let lines = counted(count, "line");
         output::warn(format!("{lines} {what}. The first is {first}"));
     }
@@ -131,6 +150,7 @@ struct Report {
     requests: u64,
     unread: u64,
     late: u64,
+    doubtful: u64,
     callers: u64,
     first: String,
     last: String,

@@ -18,6 +18,20 @@ fn a_caller_is_spelt_as_a_request_would_be() {
         ("--ip 2001:DB8::1", "ip:2001:db8::/56"),
         ("--ip 2001:db8:0:1::1/64", "ip:2001:db8:0:1::/64"),
         ("--path //a/../b/", "path:/b"),
+        ("--as ' Org = acme'", "org:acme"),
+        ("--as org+param.id=acme:42", "org+param.id:acme:42"),
+        ("--as network=203.0.113.0/24", "network:203.0.113.0/24"),
+        ("--as ip=2001:DB8::1", "ip:2001:db8::/56"),
+        ("--ip ::ffff:203.0.113.0/120", "ip:203.0.113.0/24"),
+        (
+            "--as cookie.session=abc",
+            &format!("cookie.session:{hashed}"),
+        ),
+        ("--as secret:key=-", &format!("key:{hashed}")),
+        (
+            "--descriptor edge,route=checkout,user=ada",
+            "envoy:edge/route/user:checkout:ada",
+        ),
         ("--secret abc", &format!("secret:{hashed}")),
         ("--secret -", &format!("secret:{hashed}")),
         (
@@ -66,7 +80,8 @@ fn a_key_with_control_characters_is_shown_escaped_and_can_be_pasted() {
     operator
         .run(&format!("reset --key {shown}"))
         .says(r"1/day on \xe2\x80\xaex 1 1");
-    assert_eq!(server.client().int("DBSIZE"), 0);
+    operator.run("log").says(&format!("{shown} reset"));
+    assert_eq!(server.client().call::<Vec<String>>("KEYS *"), ["rl:{log}"]);
 }
 
 #[test]

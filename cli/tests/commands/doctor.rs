@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::operator::{Operator, column};
-use crate::support::Server;
+use crate::support::{Cluster, Server, eventually};
 
 #[test]
 fn a_sound_server_passes_every_check_and_is_not_changed() {
@@ -40,10 +40,9 @@ fn a_sound_server_passes_every_check_and_is_not_changed() {
 fn a_replica_without_the_module_is_a_problem_whichever_server_is_named() {
     let primary = Server::standalone();
     let replica = primary.replica();
-    for server in [&primary, &replica] {
-        let ran = Operator::of(server)
-            .run("doctor --json")
-            .fails("found 1 problem");
+    // Hits that are sent to the replica fail too.
+    for (server, count) in [(&primary, "1 problem"), (&replica, "2 problems")] {
+        let ran = Operator::of(server).run("doctor --json").fails(count);
         let servers = &ran.json()["servers"];
         assert_eq!(column(servers, "role"), json!(["primary", "replica"]));
         assert_eq!(servers[0]["checks"][1]["level"], "ok");
@@ -61,8 +60,13 @@ fn what_can_lose_counts_is_a_warning_and_a_full_server_is_a_problem() {
     client.send::<()>(redis::cmd("CONFIG").arg(("SET", "save", "60 1")));
     client.run("CONFIG SET maxmemory-policy noeviction");
     client.run("CONFIG SET maxmemory 1");
-    let ran = operator.run("doctor").fails("found 1 problem");
+    let ran = operator.run("doctor").fails("found 2 problems");
+    let least = Operator::with_least_acl("operator", [&server]).run("doctor");
+    least
+        .fails("found 2 problems")
+        .says("OOM command not allowed");
     ran.says("problem eviction noeviction")
+        .says("OOM command not allowed")
         .says("warning persistence snapshots alone");
 }
 
@@ -88,4 +92,79 @@ fn it_names_what_an_acl_lacks() {
             .fails("1 problem")
             .says("no user may run RL.HIT");
     }
+}
+
+#[test]
+fn a_primary_that_lacks_its_replicas_is_a_problem_for_every_user() {
+    let server = Server::with("");
+    let operator = Operator::with_least_acl("operator", [&server]);
+    operator.run("doctor").quiet().says("ok hits");
+    server.client().run("CONFIG SET min-replicas-to-write 1");
+    for operator in [operator, Operator::of(&server)] {
+        let ran = operator.run("doctor").fails("found 1 problem");
+        ran.says("problem hits").says("NOREPLICAS");
+    }
+}
+
+#[test]
+fn a_slot_that_nobody_serves_is_a_problem() {
+    let Cluster { nodes } = Cluster::start();
+    let operator = Operator::with_least_acl("operator", &nodes);
+    operator.run("doctor").quiet().says("all 3 primaries");
+    for coverage in ["yes", "no"] {
+        for node in &nodes {
+            let mut client = node.client();
+            client.run(&format!(
+                "CONFIG SET cluster-require-full-coverage {coverage}"
+            ));
+            _ = client.try_call::<()>("CLUSTER DELSLOTS 9000");
+        }
+        eventually("the doctor finds the slot", || {
+            let ran = operator.run("doctor");
+            ran.code == Some(1) && ran.out.contains("slot 9000") && ran.out.contains("CLUSTERDOWN")
+        });
+    }
+}
+
+#[test]
+fn an_application_whose_user_is_off_is_a_problem() {
+    let server = Server::standalone();
+    let application = Operator::with_least_acl("app", [&server]);
+    let ran = application.run("doctor").quiet();
+    ran.says("only its calls are tried").says("ok hits");
+
+    server.client().run("ACL SETUSER app -rl.hit");
+    application
+        .run("doctor")
+        .fails("problem")
+        .says("problem hits");
+    server.client().run("ACL SETUSER app +rl.hit off");
+    application.run("doctor").fails("that user is off");
+    if server.is_at_least(7, 0) {
+        for state in ["off", "on resetpass"] {
+            server.client().run(&format!("ACL SETUSER app {state}"));
+            let ran = Operator::of(&server).run("doctor").fails("1 problem");
+            ran.says("app can't log in");
+        }
+    }
+}
+
+#[test]
+fn an_application_that_cannot_read_the_ban_list_is_a_problem() {
+    let server = Server::standalone();
+    let application = Operator::with_least_acl("app", [&server]);
+    let operator = Operator::with_least_acl("operator", [&server]);
+    application.run("doctor").quiet().says("ok ban list");
+    server.client().run("ACL SETUSER app -getrange");
+    let ran = application.run("doctor").fails("1 problem");
+    ran.says("problem ban list this user needs +getrange");
+    if server.is_at_least(7, 0) {
+        let ran = Operator::of(&server).run("doctor").fails("1 problem");
+        ran.says("app can't read the ban list");
+    }
+    server.client().run("ACL SETUSER operator -getrange -xadd");
+    operator
+        .run("doctor")
+        .quiet()
+        .says("you may not run GETRANGE, XADD");
 }

@@ -2,8 +2,19 @@
 
 use crate::operator::{Ran, command};
 
-const COMMANDS: [&str; 9] = [
-    "usage", "override", "ban", "unban", "reset", "top", "doctor", "replay", "migrate",
+const COMMANDS: [&str; 12] = [
+    "usage",
+    "override",
+    "ban",
+    "unban",
+    "reset",
+    "bans",
+    "overrides",
+    "log",
+    "top",
+    "doctor",
+    "replay",
+    "migrate",
 ];
 
 fn run(line: &str) -> Ran {

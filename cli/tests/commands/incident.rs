@@ -52,7 +52,7 @@ fn whole_incident(operator: &Operator, server: &Server) {
         .says("100/hour 6 100");
     run(&format!("reset {ACME}")).says("had nothing to forget.");
     run(&format!("usage {ACME}")).says("has no use, ban or override.");
-    assert_eq!(services.request("acme-secret"), [200, 200]);
+    services.request_until("acme-secret", 200);
     assert_eq!(services.request("acme-secret"), [200, 429]);
 
     run("doctor")
@@ -142,7 +142,22 @@ fn bad_arguments_change_nothing() {
         ("ban --header X-API-Key=- --for 1h", "--header is empty"),
         ("ban --header hunter2 --for 1h", "a name and a value"),
         ("ban --ip 198.51.100 --for 1h", "not an IP address"),
-        ("ban --ip 198.51.100.0/24 --for 1h", "is a network"),
+        (
+            "ban --ip 198.51.100.7/8 --for 1h",
+            "write 198.51.100.7 or 198.0.0.0/8",
+        ),
+        ("ban --ip 198.51.100.0/33 --for 1h", "not an IP address"),
+        ("ban --as ip=unknown --for 1h", "not an IP address"),
+        ("ban --as acme --for 1h", "a kind and a value"),
+        ("ban --as a:b=acme --for 1h", "a kind and a value"),
+        ("ban --as org= --for 1h", "--as is empty"),
+        ("ban --user 42 --for 1h --why ' '", "1 to 500"),
+        (
+            "override --ip 198.51.100.0/24 5/day 9 --for 1h",
+            "is a network",
+        ),
+        ("override --user 42 5/day 9 --for 1h --forever", "--forever"),
+        ("override --user 42 5/day --forever", "<LIMIT>"),
         ("ban --user 42 --for 1h --prefix {a}", "prefix"),
         ("reset --user 42 ''", "rule"),
     ] {

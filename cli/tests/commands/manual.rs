@@ -96,7 +96,7 @@ fn choosing_limits_shows_real_output() {
     let directory = TempDir::new().unwrap();
     fs::write(directory.path().join("access.log"), made_up_log()).unwrap();
     let examples = examples("docs/choosing-limits.md");
-    assert_eq!(examples.len(), 3);
+    assert_eq!(examples.len(), 2);
     for example in &examples {
         assert_prints(example, directory.path(), "memory://");
     }

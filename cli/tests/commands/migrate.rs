@@ -121,10 +121,11 @@ fn every_algorithm_a_route_a_name_and_a_ban(servers: &[Server]) {
     assert_eq!(old.clients.keys("*"), before);
     let report = operator.json(&format!("migrate {POLICY}"));
     assert_eq!(column(&report["rules"], "keys"), json!([9, 9, 9, 9, 18, 9]));
-    assert_eq!(
-        (&report["moved"], old.clients.keys("*")),
-        (&json!(63), keys.clone())
-    );
+    assert_eq!(report["moved"], 63);
+    // Only the log that could be Sanic's stays, with its note.
+    let mut left = old.clients.keys("*");
+    left.retain(|key| !key.ends_with(&format!(":log:{DAY}")));
+    assert_eq!(left, keys);
     operator
         .run(&format!("migrate --dry-run {POLICY}"))
         .says("Would move 0 keys.");
@@ -257,7 +258,7 @@ fn use_that_has_faded_or_ended_arrives_as_it_stands() {
     assert!((overlap(old.now)..=overlap(now)).contains(&old.used("rl:{id:s}")[0]));
     assert_eq!([old.used("rl:{id:l}"), old.used("rl:{id:b}")], [[3], [15]]);
     assert_eq!(
-        old.clients.keys("*"),
+        old.clients.keys("*}"),
         ["rl:{id:b}", "rl:{id:l}", "rl:{id:s}"]
     );
 }
@@ -288,7 +289,7 @@ fn names_routes_and_identities_become_what_the_clients_now_send() {
         .run(&format!("migrate {}", shape.replace('N', "9")))
         .says("Moved 1 key.");
     let keys = ["rl:{ip:2001:db8::/56}", "rl:{ip:unknown}", "rl:{path:/a/b}"];
-    assert_eq!(old.clients.keys("*"), keys);
+    assert_eq!(old.clients.keys("*}"), keys);
     let rule = redis_rl::Rule::new("9/day")
         .unwrap()
         .name("my rule")
@@ -337,7 +338,7 @@ fn a_key_that_cannot_be_moved_is_kept_and_stops_no_other() {
     ran.says("Moved 1 key.")
         .says("WRONGTYPE")
         .says("no room for more rules");
-    assert_eq!(old.clients.keys("*:log:*").len(), 3);
+    assert_eq!(old.clients.keys("*:taken:{*").len(), 1);
 }
 
 #[test]
@@ -433,7 +434,7 @@ fn the_keys_of_sanics_list_and_of_the_starlette_middleware_keep_their_counts() {
         old.send(&format!("SET rl:{address}:{index} 5"));
     }
     let before = server.client().snapshot();
-    let migrate = "migrate --keep-sanic '9/day; api=9/day; 9/day slide'";
+    let migrate = "migrate '9/day; api=9/day; 9/day slide'";
     operator.run(migrate).quiet().says("Moved 2 keys.");
     operator
         .run(&format!("{migrate} --dry-run"))
@@ -463,7 +464,7 @@ fn a_log_that_is_kept_gives_each_hit_once() {
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
-            let runs = [(); 5].map(|()| operator.run("migrate --keep-sanic 9/day"));
+            let runs = [(); 5].map(|()| operator.run("migrate 9/day"));
             is_done.store(true, Ordering::Relaxed);
             runs.map(|ran| ran.quiet())
         });
@@ -472,13 +473,8 @@ fn a_log_that_is_kept_gives_each_hit_once() {
             hits = client.int(&format!("RL.FIXED rl:{{id:a}}:log:{DAY} 86400"));
         }
     });
-    operator.run("migrate --keep-sanic 9/day").quiet();
-    operator
-        .run("migrate --keep-sanic 9/day")
-        .says("Moved 0 keys.");
-    // A later run without the option deletes the key, and adds nothing again.
     operator.run("migrate 9/day").quiet();
-    assert_eq!(old.clients.keys("*"), ["rl:{id:a}"]);
+    operator.run("migrate 9/day").says("Moved 0 keys.");
     old.read_clock();
     assert_eq!(old.used("rl:{id:a}"), [hits]);
 }

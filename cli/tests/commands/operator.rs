@@ -104,9 +104,12 @@ impl Operator {
         Self(server.url())
     }
 
-    /// Logs in as the user that the runbook's `ACL SETUSER` lines make on each server.
+    /// Logs in as the user that the manual's `ACL SETUSER` lines make on each server.
     pub fn with_least_acl<'a>(user: &str, servers: impl IntoIterator<Item = &'a Server>) -> Self {
-        let page = fs::read_to_string(in_repository("docs/runbook.md")).unwrap();
+        let read = |page| fs::read_to_string(in_repository(page)).unwrap();
+        let page = ["docs/runbook.md", "docs/operations.md", "docs/migration.md"]
+            .map(read)
+            .concat();
         let start = format!("ACL SETUSER {user} ");
         let mut port = 0;
         for server in servers {

@@ -1,11 +1,11 @@
-//! `rl replay` on logs that nginx and Caddy write, against the module's replies to the same hits.
+//! `rl replay` on logs that real servers write: nginx's and Caddy's against the module's replies to the same hits.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
+use std::{env, fs};
 
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ struct Sent {
 
 fn start(mut program: Command, port: u16) -> Process {
     let spawned = program.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    let mut process = Process(spawned.expect("nginx and caddy must be installed"));
+    let mut process = Process(spawned.expect("`make test-cli` installs the web servers"));
     eventually("the web server listens", || {
         assert!(
             process.0.try_wait().unwrap().is_none(),
@@ -184,8 +184,153 @@ fn caddy() {
     let time = |line| serde_json::from_str::<Value>(line).unwrap()["ts"].to_string();
     let text = fs::read_to_string(&log).unwrap();
     let times: Vec<_> = text.lines().map(time).collect();
-    // Caddy trusts no proxy here, so all requests come from one address.
-    assert_agrees_with_the_module(&log, "", &hits(&times, &sent, |_| Some("127.0.0.1")));
+    let by_address = hits(&times, &sent, |sent| Some(&sent.address));
+    assert_agrees_with_the_module(&log, "--trusted-hops 1", &by_address);
     let logins = hits(&times, &sent, |sent| sent.is_login.then_some(sent.user));
     assert_agrees_with_the_module(&log, "--by user --path /login", &logins);
+}
+
+/// Runs a server in a folder with `config` as its file `config`, in which `PORT` stands for its
+/// port. It must write the file `log`. Three callers behind a proxy make 6, 1 and 1 requests, and
+/// a fourth tries to pass for the first. Each list of options must tell the three apart.
+fn assert_tells_callers_apart(mut server: Command, config: &str, readings: &[&[&str]]) {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let config = config.replace("PORT", &port.to_string());
+    for name in ["config", "config.yaml"] {
+        fs::write(folder.path().join(name), &config).unwrap();
+    }
+    server.current_dir(&folder);
+    server.envs(["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| (name, folder.path())));
+    let _server = start(server, port);
+    let log = folder.path().join("log");
+    let text = || fs::read_to_string(&log).unwrap_or_default();
+    // Traefik answers for a moment before it logs.
+    eventually("the server logs", || {
+        http(port, "GET /ready", "X-Forwarded-For: 192.0.2.9\r\n");
+        text().contains("/ready")
+    });
+    let forged = r#"192.0.2.1" "a" "b - 192.0.2.1 - - | {"#;
+    let callers = [1, 1, 2, 1, 1, 3, 1, 1].map(|caller| format!("192.0.2.{caller}"));
+    for forwarded in [format!("{forged}, 192.0.2.4")].iter().chain(&callers) {
+        http(
+            port,
+            "GET /login",
+            &format!("X-Forwarded-For: {forwarded}\r\n"),
+        );
+    }
+    eventually("all is logged", || text().matches("/login").count() == 9);
+    for options in readings {
+        let mut replay = command("replay --json -p 0/s --path /login --method GET");
+        replay.args(*options).arg(&log);
+        let ran = Ran::of(replay, b"").ok();
+        let mut report = ran.json();
+        let worst = report["policies"][0]["worst"].as_array_mut().unwrap();
+        let count = worst.len();
+        worst.retain(|each| each["caller"] != "ip:192.0.2.4");
+        // Callers with equal counts come in the order of their lines, which a proxy may mix.
+        worst.sort_by_key(|each| each["caller"].to_string());
+        assert!(
+            count == 4 || ran.err.contains("could not be read"),
+            "{ran:?}"
+        );
+        let expected = [(1, 6), (2, 1), (3, 1)].map(|(caller, requests)| {
+            json!({"caller": format!("ip:192.0.2.{caller}"), "requests": requests, "refused": requests})
+        });
+        assert_eq!(*worst, expected, "{ran:?}\n{}", text());
+    }
+}
+
+fn shell(line: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", line]);
+    shell
+}
+
+#[test]
+fn caddys_console_format() {
+    let config =
+        "{\nadmin off\n}\nhttp://127.0.0.1:PORT {\nbind 127.0.0.1\nlog {\nformat console\n}\n}";
+    let caddy = shell("exec caddy run --adapter caddyfile --config config 2>log");
+    assert_tells_callers_apart(caddy, config, &[&["--trusted-hops=1"]]);
+}
+
+#[test]
+#[ignore = "needs HAProxy: `make test-logs`"]
+fn haproxy() {
+    let config = |more| {
+        format!(
+            "frontend web\n mode http\n bind 127.0.0.1:PORT\n timeout client 1m\n {more}\n \
+            http-request return status 200\n"
+        )
+    };
+    let haproxy = || shell("exec haproxy -db -f config >log");
+    for style in ["httplog", "httpslog", "httplog clf"] {
+        for target in ["stdout", "stdout format raw"] {
+            let source = "http-request set-src req.hdr_ip(x-forwarded-for,-1)";
+            let config = config(format!("log {target} local0\n option {style}\n {source}"));
+            assert_tells_callers_apart(haproxy(), &config, &[&[]]);
+        }
+    }
+    let capture = "capture request header X-Forwarded-For len 99";
+    let config = config(format!("log stdout local0\n option httplog\n {capture}"));
+    let format = r#"$syslog: $remote_addr:$remote_port [$time_local] $details {$http_x_forwarded_for} "$request""#;
+    assert_tells_callers_apart(
+        haproxy(),
+        &config,
+        &[&["--trusted-hops=1", "--format", format]],
+    );
+}
+
+#[test]
+#[ignore = "needs Traefik: `make test-logs`"]
+fn traefik() {
+    for format in ["common", "json"] {
+        let mut traefik = Command::new(env::var("TRAEFIK").unwrap());
+        traefik.arg("--configfile=config.yaml");
+        let config = json!({
+            "global": {"checkNewVersion": false, "sendAnonymousUsage": false},
+            "accessLog": {"filePath": "log", "format": format},
+            "entryPoints": {"web": {
+                "address": "127.0.0.1:PORT", "forwardedHeaders": {"trustedIPs": ["127.0.0.1"]}}}
+        });
+        assert_tells_callers_apart(traefik, &config.to_string(), &[&[], &["--trusted-hops=1"]]);
+    }
+}
+
+#[test]
+#[ignore = "needs Envoy: `make test-logs`"]
+fn envoy() {
+    let typed = |name: &str, mut config: Value| {
+        config["@type"] = format!("type.googleapis.com/envoy.extensions.{name}").into();
+        json!({"name": name, "typed_config": config})
+    };
+    let fields = json!({"json_format": {
+        "start": "%START_TIME%", "client": "%DOWNSTREAM_REMOTE_ADDRESS%",
+        "method": "%REQ(:METHOD)%", "path": "%REQ(:PATH)%", "code": "%RESPONSE_CODE%"}});
+    let format = r#"{"start": "$time_iso8601", "client": "$remote_addr", "method": "$request_method", "path": "$request_uri"}"#;
+    for (log, options) in [
+        (json!({"path": "log"}), &["--trusted-hops=1"][..]),
+        (
+            json!({"path": "log", "log_format": fields}),
+            &["--format", format],
+        ),
+    ] {
+        let route = json!({"match": {"prefix": "/"}, "direct_response": {"status": 200}});
+        let manager = json!({
+            "stat_prefix": "web", "use_remote_address": true, "xff_num_trusted_hops": 1,
+            "http_protocol_options": {"accept_http_10": true},
+            "access_log": [typed("access_loggers.file.v3.FileAccessLog", log)],
+            "route_config": {"virtual_hosts": [{"name": "a", "domains": ["*"], "routes": [route]}]},
+            "http_filters": [typed("filters.http.router.v3.Router", json!({}))]
+        });
+        let name = "filters.network.http_connection_manager.v3.HttpConnectionManager";
+        let config = json!({"static_resources": {"listeners": [{
+            "address": {"socket_address": {"address": "127.0.0.1", "port_value": "PORT"}},
+            "filter_chains": [{"filters": [typed(name, manager)]}]}]}});
+        let mut envoy = Command::new(env::var("ENVOY").unwrap());
+        let arguments =
+            "-c config.yaml --concurrency 1 --disable-hot-restart --file-flush-interval-msec 50";
+        envoy.args(arguments.split(' '));
+        assert_tells_callers_apart(envoy, &config.to_string(), &[options]);
+    }
 }

@@ -21,7 +21,7 @@ fn at(seconds: impl IntoIterator<Item = i64>) -> String {
     seconds.into_iter().map(line).collect()
 }
 
-fn replay(log: impl AsRef<[u8]>, options: &str) -> Ran {
+pub fn replay(log: impl AsRef<[u8]>, options: &str) -> Ran {
     Ran::of(command(&format!("replay {options}")), log.as_ref())
 }
 
@@ -39,7 +39,7 @@ fn each_policy_has_its_refusals_its_callers_and_the_worst_of_them() {
     assert_eq!(
         report(&log, options),
         json!({
-            "requests": 16, "unread": 0, "late": 0, "callers": 3,
+            "requests": 16, "unread": 0, "late": 0, "doubtful": 0, "callers": 3,
             "first": "2026-03-01T00:00:00Z", "last": "2026-03-01T00:00:09Z",
             "policies": [
                 {"policy": "3 per minute", "refused": 9, "callers": 2, "worst": [
@@ -141,6 +141,7 @@ fn files_are_merged_by_time_in_any_order_and_may_be_compressed() {
     write("cut.gz", &packed[..packed.len() / 2]);
     write("a.log", at(300..600).as_bytes());
     write("empty.log", b"");
+    write("a.log.2.gz", b"");
     write("error.log", b"2026/03/01 00:00:00 [error] no such file\n");
     let run = |files: &str| {
         let mut command = command(&format!("replay --json -p 7/10s {files}"));
@@ -148,7 +149,9 @@ fn files_are_merged_by_time_in_any_order_and_may_be_compressed() {
         Ran::of(command, at((1..300).step_by(2)).as_bytes())
     };
     assert_eq!(
-        run("a.log empty.log a.log.1.gz -").quiet().json(),
+        run("a.log empty.log a.log.2.gz a.log.1.gz -")
+            .quiet()
+            .json(),
         report(&at(0..600), "-p 7/10s")
     );
     run("a.log error.log").fails("no line of error.log can be read");

@@ -2,15 +2,15 @@
 
 use std::env;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, TcpStream};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use redis_rl::layer::Key;
+use redis_rl::layer::{Key, Peer};
 use redis_rl::{Limiter, OnError, RateLimitLayer};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::support::{Process, Server, in_repository};
+use crate::support::{Process, Server, eventually, in_repository};
 
 pub struct Services {
     _python: Process,
@@ -38,7 +38,11 @@ impl Services {
             .lines()
             .next();
 
-        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let _inside = runtime.enter();
         let limiter = Limiter::builder().deadline(Duration::from_secs(60));
         let limiter = limiter.on_error(OnError::Deny).open(server.url()).unwrap();
@@ -57,14 +61,33 @@ impl Services {
 
     /// The statuses of a request to the Python service, and then of one to the Rust service.
     pub fn request(&self, api_key: &str) -> [u16; 2] {
-        let header = format!("X-API-Key: {api_key}\r\n");
-        let python = http(self.python_port, "GET /", &header);
+        [self.ask_python(api_key), self.ask_rust(api_key)]
+    }
+
+    /// Repeats a request to each service until it has this status. A service takes a moment to
+    /// learn of a change in the ban list, or for a caller whom it has denied several times.
+    #[track_caller]
+    pub fn request_until(&self, api_key: &str, status: u16) {
+        eventually("Python learns of it", || self.ask_python(api_key) == status);
+        eventually("Rust learns of it", || self.ask_rust(api_key) == status);
+    }
+
+    fn ask_python(&self, api_key: &str) -> u16 {
+        http(
+            self.python_port,
+            "GET /",
+            &format!("X-API-Key: {api_key}\r\n"),
+        )
+    }
+
+    fn ask_rust(&self, api_key: &str) -> u16 {
         let request = http::Request::get("/").header("X-API-Key", api_key);
+        let request = request.extension(Peer::Ip(Ipv4Addr::LOCALHOST.into()));
         let (parts, ()) = request.body(()).unwrap().into_parts();
         let decision = self.runtime.block_on(self.rust.decide(&parts)).unwrap();
         match decision.allowed() {
-            true => [python, 200],
-            false => [python, self.rust.refusal(&parts, &decision).status().into()],
+            true => 200,
+            false => self.rust.refusal(&parts, &decision).status().into(),
         }
     }
 }

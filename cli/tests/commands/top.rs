@@ -91,3 +91,19 @@ fn watch_repeats_until_nobody_reads() {
     eventually("the watch ends", || watch.0.try_wait().unwrap().is_some());
     assert!(watch.0.wait().unwrap().success());
 }
+
+#[test]
+fn shadow_lists_whom_shadow_rules_would_have_denied() {
+    let server = Server::standalone();
+    let operator = Operator::of(&server);
+    operator.run("top --shadow").says("No shadow rule");
+    for _ in 0..3 {
+        server.client().run("RL.HIT rl:{org:acme} '1/day shadow'");
+    }
+    server.client().run("RL.HIT rl:{org:other} 0/day");
+    let expected = json!({"shadow": [{"key": "rl:{org:acme}", "denials": 2}]});
+    assert_eq!(operator.json("top --shadow"), expected);
+    operator
+        .run("top --shadow")
+        .says("WOULD BE DENIED rl:{org:acme} 2");
+}

@@ -1,0 +1,87 @@
+//! The lines of a file, without its compression and without what Kubernetes adds to them.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::mem;
+use std::path::Path;
+
+use flate2::bufread::MultiGzDecoder;
+use indicatif::ProgressBar;
+
+const LONGEST_LINE: usize = 1 << 20;
+
+pub struct Input {
+    reader: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+    /// A container's long line is stored in pieces. These are of standard output and error.
+    pieces: [Vec<u8>; 2],
+    pub line_number: u64,
+}
+
+impl Input {
+    /// `-` is standard input. `progress` advances by the bytes that are read.
+    pub fn open(path: &Path, progress: &ProgressBar) -> io::Result<Self> {
+        let buffered = |input: Box<dyn Read>| BufReader::with_capacity(1 << 16, input);
+        let mut reader = buffered(match path == Path::new("-") {
+            true => Box::new(progress.wrap_read(io::stdin())),
+            false => Box::new(progress.wrap_read(File::open(path)?)),
+        });
+        if reader.fill_buf()?.starts_with(b"\x1f\x8b") {
+            reader = buffered(Box::new(MultiGzDecoder::new(reader)));
+        }
+        Ok(Self {
+            reader,
+            line: Vec::new(),
+            pieces: Default::default(),
+            line_number: 0,
+        })
+    }
+
+    /// Moves on to the next line, if there is one.
+    pub fn advance(&mut self) -> io::Result<bool> {
+        while self.read_line()? {
+            let Some((stream, is_last, start)) = kubernetes_prefix(&self.line) else {
+                return Ok(true);
+            };
+            let (pieces, piece) = (&mut self.pieces[stream], &self.line[start..]);
+            pieces.extend(piece.strip_suffix(b"\n").unwrap_or(piece));
+            pieces.truncate(LONGEST_LINE);
+            if is_last {
+                mem::swap(&mut self.line, pieces);
+                pieces.clear();
+                return Ok(true);
+            }
+        }
+        // The file ends before the line does.
+        let rest = self.pieces.iter_mut().find(|pieces| !pieces.is_empty());
+        Ok(rest.map(|pieces| self.line = mem::take(pieces)).is_some())
+    }
+
+    pub fn line(&self) -> &[u8] {
+        let line = self.line.strip_prefix("\u{feff}".as_bytes());
+        line.unwrap_or(&self.line).trim_ascii()
+    }
+
+    fn read_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.line_number += 1;
+        let mut limited = self.reader.by_ref().take(LONGEST_LINE as u64);
+        let length = limited.read_until(b'\n', &mut self.line)?;
+        if length == LONGEST_LINE && !self.line.ends_with(b"\n") {
+            self.reader.skip_until(b'\n')?;
+        }
+        Ok(length > 0)
+    }
+}
+
+/// Reads a start like `2026-03-03T09:00:00.1Z stdout F `: the number of its stream, whether the
+/// piece is its line's last, and where the piece starts.
+fn kubernetes_prefix(line: &[u8]) -> Option<(usize, bool, usize)> {
+    line.get(4).filter(|&&byte| byte == b'-')?;
+    let time_end = memchr::memchr(b' ', line)?;
+    let (stream, mark) = line[time_end..].first_chunk::<10>()?.split_at(8);
+    let stream = [b" stdout ", b" stderr "]
+        .iter()
+        .position(|name| *name == stream)?;
+    matches!(mark[0], b'F' | b'P').then_some((stream, mark[0] == b'F', time_end + 10))
+}

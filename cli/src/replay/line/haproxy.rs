@@ -1,0 +1,31 @@
+//! HAProxy's `httplog` and `httpslog`, with or without syslog's prefix:
+//! `address:port [time] frontend backend/server ... {captured|headers} "request" ...`
+
+use super::values::{BAD_ADDRESS, Clock, address, ends_in_address, method_and_target};
+use super::{Cause, OTHER_ADDRESSES, Request};
+
+const NO_REQUEST: Cause = "it has no HTTP request";
+
+/// `None` for a line of another shape. HAProxy escapes the quotes and braces that a caller sends.
+pub fn read<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Result<Request<'a>, Cause>> {
+    let start = memchr::memmem::find(line, b" [")?;
+    let (time, tail) = line[start + 2..].split_at_checked("31/Dec/2026:23:59:59.999".len())?;
+    let tail = tail.strip_prefix(b"] ").filter(|_| time[20] == b'.')?;
+    let client = line[..start].rsplit(|&byte| byte == b' ').next()?;
+    Some(clock.read(time).and_then(|time_ms| {
+        // An IPv6 address has no brackets, so the port is whatever follows the last colon.
+        let port = memchr::memrchr(b':', client).ok_or(BAD_ADDRESS)?;
+        let mut parts = tail.split(|&byte| byte == b'"');
+        let (details, request) = parts.next().zip(parts.next()).ok_or(NO_REQUEST)?;
+        let (method, target) = method_and_target(request);
+        let mut captured = details.split(|byte| b"{|}".contains(byte)).skip(1);
+        Ok(Request {
+            time_ms,
+            peer: Some(address(&client[..port]).ok_or(BAD_ADDRESS)?),
+            method: method.into(),
+            target: target.into(),
+            doubt: captured.any(ends_in_address).then_some(OTHER_ADDRESSES),
+            ..Request::default()
+        })
+    }))
+}

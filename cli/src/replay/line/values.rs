@@ -1,0 +1,99 @@
+//! The values that every format has: times, addresses, request lines and escaped text.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+use super::Cause;
+
+pub const BAD_ADDRESS: Cause = "its client is not an IP address";
+pub const BAD_TIME: Cause = "its time is not one that the format allows";
+
+/// The module takes times up to here, in Unix milliseconds.
+const END_OF_TIME: i64 = 100_000_000_000_000;
+
+/// Neighbouring lines mostly have the same time, so the last one is kept.
+#[derive(Clone, Default)]
+pub struct Clock {
+    last_text: Vec<u8>,
+    last_ms: Option<u64>,
+}
+
+impl Clock {
+    pub fn read(&mut self, text: &[u8]) -> Result<u64, Cause> {
+        if self.last_text != text {
+            text.clone_into(&mut self.last_text);
+            self.last_ms = str::from_utf8(text).ok().and_then(time);
+        }
+        self.last_ms.ok_or(BAD_TIME)
+    }
+}
+
+/// In Unix milliseconds. A time without a zone is taken as UTC.
+pub fn time(text: &str) -> Option<u64> {
+    let in_utc = |format| Offset::UTC.to_timestamp(DateTime::strptime(format, text)?);
+    let time = match text.as_bytes() {
+        [_, _, b'/', ..] if text.contains(' ') => Timestamp::strptime("%d/%b/%Y:%T %z", text),
+        [_, _, b'/', ..] => in_utc("%d/%b/%Y:%T%.f"),
+        [_, _, _, _, b'/', ..] => in_utc("%Y/%m/%d %T%.f"),
+        [_, _, _, _, b'-', ..] => text.parse(),
+        _ => return unix_time(text.parse().ok()?),
+    };
+    checked(time.ok()?.as_millisecond())
+}
+
+pub fn unix_time(seconds: f64) -> Option<u64> {
+    checked((seconds * 1000.0).round() as i64).filter(|_| seconds.is_finite())
+}
+
+fn checked(time_ms: i64) -> Option<u64> {
+    (0..END_OF_TIME)
+        .contains(&time_ms)
+        .then_some(time_ms as u64)
+}
+
+/// It may have a zone or a port.
+pub fn address(text: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(text.trim_ascii()).ok()?;
+    let without_zone = text.split('%').next()?;
+    let with_port = || Some(text.parse::<SocketAddr>().ok()?.ip());
+    let address = without_zone.parse().ok().or_else(with_port)?;
+    Some(IpAddr::to_canonical(&address))
+}
+
+/// Splits a list at its last comma.
+pub fn split_last(list: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memrchr(b',', list).map_or((&[], list), |at| (&list[..at], &list[at + 1..]))
+}
+
+/// Whether a field may be a header that a proxy has set. An upstream's address has a port.
+pub fn ends_in_address(field: &[u8]) -> bool {
+    let last = str::from_utf8(split_last(field).1.trim_ascii());
+    last.is_ok_and(|last| last.parse::<IpAddr>().is_ok())
+}
+
+/// The method and target of a line like `GET /a HTTP/1.1`. One that the server couldn't read may
+/// have no target.
+pub fn method_and_target(request: &[u8]) -> (&[u8], &[u8]) {
+    let mut words = request.split(|&byte| byte == b' ');
+    let mut next = || words.next().unwrap_or_default();
+    (next(), next())
+}
+
+pub fn unescaped(field: &[u8]) -> Cow<'_, [u8]> {
+    match field.contains(&b'\\') {
+        true => crate::text::unescape(field).into(),
+        false => field.into(),
+    }
+}
+
+/// Servers log a dash for no value, and Apache two quotes for an empty user.
+pub fn present(value: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    match &*value {
+        b"-" | b"\"\"" => Cow::default(),
+        _ => value,
+    }
+}

@@ -1,0 +1,201 @@
+//! `rl replay` finds the caller in each format, or says that it may not have.
+
+use serde_json::{Value, json};
+
+use crate::operator::{Ran, column, command};
+use crate::replay::replay;
+
+const COMBINED: &str = r#"- - [03/Mar/2026:10:00:00 +0100] "POST /login HTTP/1.1" 200 12 "-" "a""#;
+
+/// Three callers make 6, 1 and 1 requests. `@` is the number of each.
+fn log(line: &str) -> String {
+    let line = line.replace("COMBINED", COMBINED) + "\n";
+    let callers = ["1", "1", "2", "1", "1", "3", "1", "1"];
+    callers.map(|caller| line.replace('@', caller)).concat()
+}
+
+fn run(line: &str, options: &[&str]) -> Ran {
+    let mut command = command("replay --json -p 0/s --path /login --method POST");
+    command.args(options);
+    Ran::of(command, log(line).as_bytes())
+}
+
+/// Returns the name of the busiest.
+#[track_caller]
+fn assert_has_three_callers(ran: &Ran) -> Value {
+    let report = ran.json();
+    let worst = &report["policies"][0]["worst"];
+    assert_eq!(column(worst, "requests"), json!([6, 1, 1]), "{ran:?}");
+    assert_eq!(report["first"], "2026-03-03T09:00:00Z");
+    worst[0]["caller"].clone()
+}
+
+#[test]
+fn the_known_formats_need_no_option() {
+    for line in [
+        "shop.example:443 203.0.113.@ COMBINED",
+        "Mar  3 10:00:00 web nginx: 203.0.113.@ COMBINED",
+        "2026-03-03T09:00:00.1Z stdout F 203.0.113.@ COMBINED",
+        "2026-03-03T09:00:00.1Z stdout P 203.0.\n2026-03-03T09:00:00.1Z stderr F \n\
+            2026-03-03T09:00:00.1Z stdout F 113.@ COMBINED",
+        r#"203.0.113.@ COMBINED "-""#,
+        r#"203.0.113.@ COMBINED 7 "web" "http://10.0.0.1:80" 0ms"#,
+        r#"{"ts":1772528400.1,"request":{"remote_addr":"203.0.113.@:4431","method":"POST","uri":"/login"}}"#,
+        "1.7725284001e+09\tinfo\thttp.log.access\thandled request\t\
+            {\"request\": {\"remote_addr\": \"203.0.113.@:1\", \"method\": \"POST\", \"uri\": \"/login\"}}",
+        "2026/03/03 09:00:00.803\t\x1b[34mINFO\x1b[0m\thttp.log.access.log0\thandled request\t\
+            {\"request\": {\"remote_ip\": \"203.0.113.@\", \"method\": \"POST\", \"uri\": \"/login\"}}",
+    ] {
+        let busiest = assert_has_three_callers(&run(line, &[]).quiet());
+        assert_eq!(busiest, "ip:203.0.113.1");
+    }
+}
+
+#[test]
+fn a_container_that_stops_within_a_line_loses_it_with_a_warning() {
+    let log = log("::@ COMBINED") + "2026-03-03T09:00:00.1Z stdout P 203.0.\n";
+    replay(log, "").warns("1 line could not be read");
+}
+
+#[test]
+fn a_site_that_is_named_by_its_address_is_no_caller() {
+    let ran = run("192.0.2.10 203.0.113.@ COMBINED", &[]).warns("begins with two addresses");
+    assert_has_three_callers(&ran);
+}
+
+#[test]
+fn forwarded_addresses_are_pointed_out_and_can_be_used() {
+    for line in [
+        r#"10.0.0.5 COMBINED "203.0.113.@, 198.51.100.200""#,
+        r#"10.0.0.5 COMBINED "192.0.2.66, 203.0.113.@, 198.51.100.200""#,
+        "203.0.113.@, 198.51.100.200 COMBINED",
+        "203.0.113.@,198.51.100.200 COMBINED",
+        r#"[2026-03-03T09:00:00.703Z] "POST /login HTTP/1.1" 200 - 0 0 2 - "203.0.113.@, 198.51.100.200,10.0.0.5" "a" "id" "b" "-""#,
+        r#"{"ts":1772528400,"request":{"remote_ip":"10.0.0.5","method":"POST","uri":"/login","headers":{"X-Forwarded-For":["203.0.113.@","198.51.100.200"]}}}"#,
+    ] {
+        let report = run(line, &[]).warns("--trusted-hops").json();
+        assert_eq!([&report["callers"], &report["doubtful"]], [1, 8]);
+        let busiest = assert_has_three_callers(&run(line, &["--trusted-hops=2"]).quiet());
+        assert_eq!(busiest, "ip:203.0.113.1");
+        run(line, &["--trusted-hops=0"]).quiet();
+        run(line, &["--trusted-hops=4"]).warns("fewer addresses");
+    }
+}
+
+#[test]
+fn an_address_in_another_field_is_pointed_out_and_can_be_used() {
+    for (line, format) in [
+        (
+            r#"10.0.0.5 COMBINED "shop.example" "2001:db8:@::1""#,
+            r#"$remote_addr - $remote_user [$time_local] "$request" $status $size "$a" "$b" "$host" "$http_x_real_ip""#,
+        ),
+        (
+            r#"::1:4431 [03/Mar/2026:09:00:00.662] web app/a 0/0/1/2/3 200 49 - - ---- 1/1/0/0/0 0/0 {2001:db8:@::1} "POST /login HTTP/1.1""#,
+            r#"$remote_addr:$remote_port [$time_local] $details {$http_x_real_ip} "$request""#,
+        ),
+    ] {
+        run(line, &[]).warns("another field has addresses");
+        let ran = run(line, &["--format", format, "--by", "$http_x_real_ip"]).quiet();
+        assert_eq!(assert_has_three_callers(&ran), "ip:2001:db8:1::/56");
+    }
+}
+
+#[test]
+fn a_format_describes_any_other_log() {
+    let manager = r#"[03/Mar/2026:10:00:00 +0100] - 502, 200 200 - POST https shop.example "/login" [Client 203.0.113.@] [Length 12] [Gzip -] [Sent-to app] "a \x22 [Client 192.0.2.66] b" "-""#;
+    run(manager, &[]).fails("describe it with --format");
+    for (line, format) in [
+        (
+            manager,
+            r#"[$time_local] $upstream_cache_status $upstream_status $status - $request_method $scheme $host "$request_uri" [Client $remote_addr] [Length $body_bytes_sent] [Gzip $gzip_ratio] [Sent-to $server] "$http_user_agent" "$http_referer""#,
+        ),
+        (
+            "1772528400.250\t203.0.113.@ — POST https://shop.example/login?a=b",
+            "log_format mine '${msec}\\t$REMOTE_ADDR — '\n  '$request_method $scheme://$host$uri$is_args$args';",
+        ),
+        (
+            r#"{"ip":"203.0.113.@","t":"2026-03-03T10:00:00+01:00","s":200,"r":"POST /login?\"\\"}"#,
+            r#"{"ip":"$remote_addr","t":"$time_iso8601","s":$status,"r":"$request_method $request_uri"}"#,
+        ),
+        (
+            r#"{"more":1,"http":{"line":"POST /login"},"peer":"203.0.113.@:4431","at":1772528400}"#,
+            r#"{"at": "$msec", "peer": "$remote_addr", "http": {"line": "$request"}}"#,
+        ),
+    ] {
+        let busiest = assert_has_three_callers(&run(line, &["--format", format]).quiet());
+        assert_eq!(busiest, "ip:203.0.113.1");
+    }
+}
+
+#[test]
+fn any_field_names_the_caller_and_a_header_is_hashed() {
+    let text = r#"$remote_addr $time_iso8601 "$request" $http_x_api_key $tenant"#;
+    let text = (r#"::1 2026-03-03T09:00:00Z "POST /login" key@ t@"#, text);
+    let caddy = r#"{"ts":1772528400,"org":{"id":@},"request":{"remote_ip":"::1","method":"POST","uri":"/login","headers":{"X-Api-Key":["key@"],"Cookie":["REDACTED"]}}}"#;
+    let traefik = r#"{"ClientHost":"::1","StartUTC":"2026-03-03T09:00:00Z","RequestMethod":"POST","RequestPath":"/login","request_X-Api-Key":"key@"}"#;
+    let header = redis_rl::Identity::header("X-API-Key", "key1").to_string();
+    for (line, options, busiest) in [
+        (
+            text.0,
+            &["--by", "$http_x_api_key", "--format", text.1][..],
+            &*header,
+        ),
+        (
+            text.0,
+            &["--by", "$tenant", "--format", text.1],
+            "tenant:t1",
+        ),
+        (caddy, &["--by", "$http_x_api_key"], &header),
+        (caddy, &["--by", "request.headers.X-API-Key"], &header),
+        (caddy, &["--by", "org.id"], "org.id:1"),
+        (traefik, &["--by", "request_X-Api-Key"], &header),
+    ] {
+        assert_eq!(
+            assert_has_three_callers(&run(line, options).quiet()),
+            busiest
+        );
+    }
+    let format = text.1.replace("$tenant", "$cookie_id");
+    let ran = run(text.0, &["--by", "$cookie_id", "--format", &format]);
+    assert!(
+        assert_has_three_callers(&ran)
+            .to_string()
+            .contains("cookie.id:#")
+    );
+    run(caddy, &["--by", "$http_cookie"]).fails("the server has hidden");
+    run(caddy, &["--by", "nothing"]).warns("no request has nothing");
+    run("::1 COMBINED", &["--by", "$http_x_api_key"]).fails("name them with --format");
+}
+
+#[test]
+fn a_line_with_two_readings_is_given_to_nobody_and_is_not_shown() {
+    let options = "--json --format '$msec $http_user_agent $http_x_api_key' --by $http_x_api_key";
+    let ran = replay("1 curl key1\n2 curl key2 hidden\n", options).warns("in two ways");
+    assert_eq!([&ran.json()["requests"], &ran.json()["unread"]], [1, 1]);
+    assert!(!ran.err.contains("hidden"), "{ran:?}");
+}
+
+#[test]
+fn a_format_that_lacks_what_is_needed_is_refused() {
+    for (options, cause) in [
+        ("--format ' - [] '", "Single quotes"),
+        ("--format '$msec $host'", "needs $remote_addr"),
+        (
+            "--format '$msec $remote_addr' --by $http_key",
+            "has no $http_key",
+        ),
+        (
+            "--format '$msec $remote_addr' --by user",
+            "has no $remote_user",
+        ),
+        ("--format '$msec $remote_addr' --path /", "--path needs"),
+        (
+            "--format '$msec $remote_addr' --method GET",
+            "--method needs",
+        ),
+        ("--format '$msec|$remote_addr'", "doesn't match --format"),
+        ("--by ''", "single quotes"),
+    ] {
+        replay("1 ::1\n", options).fails(cause);
+    }
+}
