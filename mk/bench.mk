@@ -11,13 +11,19 @@ bench: build $(BENCH_VENV)/.ready ## Run the benchmark (ONLY=server,lists QUICK=
 	@$(NEED) taskset
 	cargo build --quiet --release --locked $(BENCH_LOAD)
 	@if echo '$(or $(ONLY),fastapi)' | grep -Eqi 'fastapi|flask|axum|gateway'; then $(NEED) wrk; fi
-	@if echo '$(or $(ONLY),axum)' | grep -Eqi 'axum|gateway'; then \
+	@if echo '$(or $(ONLY),axum)' | grep -qi axum; then \
 	    cargo build --release --locked --package redis-rl --example bench_server; \
 	fi
-	@if echo '$(or $(ONLY),express)' | grep -qi express; then \
+	@if echo '$(or $(ONLY),gateway)' | grep -qi gateway; then \
+	    cargo build --release --locked --package rl-gateway --example empty_handler; \
+	fi
+	@if echo '$(or $(ONLY),express)' | grep -Eqi 'express|flood'; then \
 	    $(NEED) wrk && $(MAKE) node-client benches/node/node_modules/.package-lock.json; \
 	fi
-	@if echo '$(or $(ONLY),gateway)' | grep -Eqi 'gateway|replay'; then $(MAKE) cli; fi
+	@if echo '$(or $(ONLY),envoy)' | grep -qi envoy; then \
+	    cargo build --release --locked --package rl-gateway --example empty_grpc; \
+	fi
+	@if echo '$(or $(ONLY),gateway)' | grep -Eqi 'gateway|envoy|replay'; then $(MAKE) cli; fi
 	@server='$(BENCH_SERVER)'; \
 	if [ -z "$$server" ] && ! server=$$(scripts/servers.sh redis-8.8); then \
 	    $(NEED) $(filter redis-server,$(RL_SERVER)) || exit; \
@@ -39,10 +45,11 @@ lint-bench: $(BENCH_LINT_VENV)/.ready ## Check the benchmark's formatting, lints
 	cargo fmt --check $(BENCH_LOAD)
 	cargo clippy --locked $(BENCH_LOAD) -- -D warnings
 
-$(BENCH_VENV)/.ready: benches/requirements.txt clients/python/pyproject.toml
+$(BENCH_VENV)/.ready: benches/requirements.txt clients/python/pyproject.toml \
+    $(shell find clients/python/src clients/python/native clients/core/src core/src -name '*.py' -o -name '*.rs')
 	@$(NEED) python-venv
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $< -e clients/python
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $< ./clients/python
 	touch $@
 
 $(BENCH_LINT_VENV)/.ready: benches/requirements-lint.txt

@@ -10,7 +10,7 @@ import { rateLimit } from "../../clients/node/dist/adapters/express.js";
 import { Limiter } from "../../clients/node/dist/index.js";
 
 const [name, rules, port, url] = process.argv.slice(2);
-const LIMIT = 1_000_000_000;
+const LIMIT = Number(process.env.LIMIT ?? 1_000_000_000);
 const windows = [60, 3600, 86_400].slice(0, Number(rules));
 
 const MIDDLEWARE = {

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import gateway, hits, lists, machine, memory, plot, policies, replay, web
+from . import envoy, flood, gateway, hits, lists, machine, memory, plot, policies, replay, web
 from .processes import LOAD_CORE, MEASURED_CORE
 from .publish import PLOT, TABLES
 from .run import OUT, ROOT, BenchError, Run
@@ -34,7 +34,9 @@ _SECTIONS: dict[str, tuple[str, Callable[[Run], str]]] = {
     "flask": ("A Flask route", web.flask),
     "axum": ("An axum route", web.axum),
     "express": ("An Express route", web.express),
+    "flood": ("A flood: one caller at 100/minute", flood.flood),
     "gateway": ("The gateway: three rules, 64 connections", gateway.gateway),
+    "envoy": ("Envoy's service: two descriptors, 64 calls in flight", envoy.service),
     "replay": ("rl replay", replay.logs),
 }
 

@@ -8,7 +8,7 @@ import os
 from fastapi import FastAPI
 from flask import Flask
 
-_RATE = "1000000000/minute"
+_RATE = f"{os.environ['LIMIT']}/minute"
 
 
 async def _index() -> dict[str, bool]:

@@ -86,6 +86,7 @@ ZSET_SCRIPT = Contender(
 SLIDE = Contender("RL.SLIDE", "rl", "RL.SLIDE " + _SLIDE, essential=False)
 FIXED = Contender("RL.FIXED", "rl", "RL.FIXED {key} {log_window}", essential=False)
 BUCKET = Contender("RL.BUCKET", "rl", "RL.BUCKET {key} {window} LIMIT {limit}", 0)
+QUOTA = Contender("RL.QUOTA", "rl", "RL.QUOTA {key} {window} LIMIT {limit}", 0)
 FIXED_LIMIT = Contender("RL.FIXED with LIMIT", "rl", FIXED.template + " LIMIT {limit}", 0)
 ALL_THREE = Contender(
     "RL.ALL, three rules",
@@ -97,15 +98,21 @@ ALL_THREE = Contender(
 # The rules have names, so that they keep their counts when a section lowers the limit.
 _LOG = "f={limit}/{log_window}s"
 _THREE = f"b={{limit}}/{{window}}s bucket; {_LOG}; q={{limit}}/month quota".replace(" ", "<space>")
-HIT_ONE = Contender("RL.HIT, one rule", "rl", "RL.HIT {key} " + _LOG, 0)
-HIT_THREE = Contender("RL.HIT, three rules", "rl", "RL.HIT {key} " + _THREE, 0)
-HIT_EACH = Contender("RL.HIT, three with EACH", "rl", HIT_THREE.template + " EACH", 0)
+_ONE_RULE, _THREE_RULES = "RL.HIT {key} " + _LOG, "RL.HIT {key} " + _THREE
+# The clients and the gateway send PACKED.
+HIT_ONE = Contender("RL.HIT, one rule", "rl", _ONE_RULE + " PACKED", 0)
+HIT_THREE = Contender("RL.HIT, three rules", "rl", _THREE_RULES + " PACKED", 0)
+PLAIN_ONE = Contender("RL.HIT, one rule, plain reply", "rl", _ONE_RULE, 0, essential=False)
+EACH_ONE = Contender("RL.HIT, one rule, EACH", "rl", _ONE_RULE + " EACH", 0, essential=False)
+EACH_THREE = Contender(
+    "RL.HIT, three rules, EACH", "rl", _THREE_RULES + " EACH", 0, essential=False
+)
 
 _ALL = [
     INCR,
     INCREX,
     BUCKET,
-    Contender("RL.QUOTA", "rl", "RL.QUOTA {key} {window} LIMIT {limit}", 0),
+    QUOTA,
     Contender(
         "limits: fixed window",
         "script or package",
@@ -139,7 +146,9 @@ _ALL = [
     ALL_THREE,
     HIT_ONE,
     HIT_THREE,
-    HIT_EACH,
+    PLAIN_ONE,
+    EACH_ONE,
+    EACH_THREE,
 ]
 
 

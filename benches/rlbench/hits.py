@@ -125,18 +125,21 @@ def with_replica(run: Run) -> str:
 
 
 def with_aof(run: Run) -> str:
+    """The AOF is synced every second, as by default, and is not rewritten."""
     contenders = essential(run)
     _allow_in_rounds(run, "aof", contenders, Load(), server_with_aof)
     return _table(run, contenders, _cpu_columns(run, "aof"))
 
 
 def with_io_threads(run: Run) -> str:
+    """The CPU is that of all the server's threads, which on two cores compete with the load."""
     contenders = [INCR, ALL_THREE, HIT_ONE, HIT_THREE]
     _allow_in_rounds(run, "threads", contenders, Load(), server_with_io_threads)
     return _table(run, contenders, _cpu_columns(run, "threads"))
 
 
 def clusters(run: Run) -> str:
+    """Each node holds 10,000 clients and takes the load in turn."""
     contenders = [INCR, HIT_ONE, HIT_THREE]
     with cluster(run, 1) as [only], cluster(run, 3) as nodes:
         for number, turn in enumerate(run.turns(contenders)):
@@ -162,6 +165,7 @@ def unpipelined(run: Run) -> str:
 
 
 def denials(run: Run) -> str:
+    """Each client has used up its limit. INCR is there as the unit."""
     contenders = [INCR, *(one for one in everyone(run) if one.verdict is not None)]
     load, limit = Load(), 10
     hits = int(100_000 * run.scale)
@@ -178,6 +182,7 @@ def denials(run: Run) -> str:
 
 
 def million_keys(run: Run) -> str:
+    """The keys don't fit in the processor's caches, and the denials are RL.TOP's worst case."""
     contenders = essential(run)
     share = -(-int(1_000_000 * run.scale) // run.rounds)
     hits = int(80_000 * run.scale)

@@ -45,6 +45,7 @@ class _SteadyList:
 
 
 def long_lists(run: Run) -> str:
+    """One key, in long pipelines on one connection. The denials follow a halving of the limit."""
     hits = int(1_000_000 * run.scale)
     with redis_server(run) as server:
         lists = [_SteadyList(server, live) for live in (100, 50_000, 1_000_000)]
@@ -138,6 +139,7 @@ def _microseconds(server: Server, key: str, arguments: str, expected: list[int])
 
 
 def slowest_calls(run: Run) -> str:
+    """Single calls on a list at its largest, timed by SLOWLOG."""
     shapes = [
         _LargestList("a day, cost 1", 86400, 1),
         _LargestList("366 days, cost 2^35", 366 * 86400, 2**35),

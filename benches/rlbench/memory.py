@@ -60,6 +60,7 @@ def _steady_bytes(server: Server, command: str, live: int, window: int) -> float
 
 
 def logs(run: Run) -> str:
+    """One log of evenly spaced hits, by MEMORY USAGE, averaged over three windows."""
     rows = []
     with redis_server(run) as server:
         script = server.client.script_load(ZSET_SCRIPT.script)

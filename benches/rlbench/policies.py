@@ -29,13 +29,14 @@ def _add_neighbours(server: Server) -> None:
 
 
 def hard_cases(run: Run) -> str:
+    """One caller on one connection. The rule that is measured is the last in its key."""
     hits = int(100_000 * run.scale)
     load = replace(_IN_ORDER, clients=hits, start_ms=START_MS + 86_400_000)
     for turn in run.turns(list(_CASES)):
         with redis_server(run) as server:
             _add_neighbours(server)
             for name in turn:
-                cost = load.send(server, _CASES[name] + " NOW <now>", hits, ALLOWED)
+                cost = load.send(server, _CASES[name] + " PACKED NOW <now>", hits, ALLOWED)
                 run.samples["policy hit", name].append(cost.cpu_ns_per_hit)
     rows = (
         [

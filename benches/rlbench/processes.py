@@ -1,6 +1,7 @@
 """Servers on loopback, each pinned to a core and stopped by its process id."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -50,6 +51,11 @@ def cpu_seconds(pid: int) -> float:
     workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     own = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
     return own + sum(cpu_seconds(int(worker)) for worker in workers)
+
+
+def resident_mib(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
 
 
 def free_port() -> int:

@@ -79,6 +79,7 @@ def _measure(form: _Format, lines: int, options: list[str]) -> tuple[float, floa
 
 
 def logs(run: Run) -> str:
+    """10,000 callers and 100 requests a second. The log's writer shares the two cores."""
     rows = []
     for name, form in ("combined", _combined), ("Caddy", _caddy):
         for job, options in ("peaks", []), ("one policy", ["--policy", "10/second; 100/minute"]):

@@ -38,6 +38,12 @@ _SAMPLE_SECONDS = 2
 _NODE_WARM_REQUESTS = 30_000
 
 
+def environment(url: str) -> dict[str, str]:
+    """The SDK takes its settings from REDIS_*, so none of the user's may reach it."""
+    inherited = {name: it for name, it in os.environ.items() if not name.startswith("REDIS_")}
+    return {**inherited, "REDIS_URL": url, "LIMIT": "1000000000"}
+
+
 def _check_headers(name: str, port: int) -> None:
     with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
         connection.request("GET", "/")
@@ -71,9 +77,7 @@ def _compare(
     with ExitStack() as stack:
         redis = stack.enter_context(redis_server(run, core=SPARE_CORE))
         url = f"redis://{HOST}:{redis.port}"
-        # The SDK takes its settings from REDIS_*, so none of the user's may reach it.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("REDIS_")}
-        env["REDIS_URL"] = url
+        env = environment(url)
         servers = []
         for name, variant in variants.items():
             port = free_port()
@@ -108,14 +112,15 @@ def _compare(
     return table(header, rows)
 
 
-def fastapi(run: Run) -> str:
-    def uvicorn(factory: str, port: int, _url: str) -> list[object]:
-        return [
-            *(sys.executable, "-m", "uvicorn", "--factory", f"rlbench.apps:{factory}"),
-            *("--app-dir", ROOT / "benches", "--host", HOST, "--port", port, "--workers", 1),
-            *("--loop", "uvloop", "--http", "httptools", "--no-access-log"),
-        ]
+def uvicorn(factory: str, port: int, _url: str) -> list[object]:
+    return [
+        *(sys.executable, "-m", "uvicorn", "--factory", f"rlbench.apps:{factory}"),
+        *("--app-dir", ROOT / "benches", "--host", HOST, "--port", port, "--workers", 1),
+        *("--loop", "uvloop", "--http", "httptools", "--no-access-log"),
+    ]
 
+
+def fastapi(run: Run) -> str:
     variants = {
         BARE: "bare",
         MIDDLEWARE: "rl",
@@ -126,13 +131,14 @@ def fastapi(run: Run) -> str:
     return _compare(run, "fastapi", variants, uvicorn)
 
 
-def flask(run: Run) -> str:
-    def gunicorn(factory: str, port: int, _url: str) -> list[object]:
-        return [
-            *(sys.executable, "-m", "gunicorn", f"rlbench.apps:{factory}()"),
-            *("--pythonpath", ROOT / "benches", "--bind", f"{HOST}:{port}", "--threads", 4),
-        ]
+def gunicorn(factory: str, port: int, _url: str) -> list[object]:
+    return [
+        *(sys.executable, "-m", "gunicorn", f"rlbench.apps:{factory}()"),
+        *("--pythonpath", ROOT / "benches", "--bind", f"{HOST}:{port}", "--threads", 4),
+    ]
 
+
+def flask(run: Run) -> str:
     variants = {BARE: "bare_flask", FLASK_ADAPTER: "rl_flask", FLASK_LIMITER: "flask_limiter"}
     return _compare(run, "flask", variants, gunicorn)
 
@@ -148,10 +154,11 @@ def axum(run: Run) -> str:
     return f"{many}\n\nWith one connection, so that each hit is alone:\n\n{one}"
 
 
-def express(run: Run) -> str:
-    def node(variant: str, port: int, url: str) -> list[object]:
-        return ["node", ROOT / "benches/node/server.mjs", *variant.split(), port, url]
+def node(variant: str, port: int, url: str) -> list[object]:
+    return ["node", ROOT / "benches/node/server.mjs", *variant.split(), port, url]
 
+
+def express(run: Run) -> str:
     warm_requests = round(_NODE_WARM_REQUESTS * run.scale)
 
     def with_rules(count: int) -> str:

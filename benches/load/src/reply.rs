@@ -2,8 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use rl_core::packed::Packed;
+
 /// A reply is no error, and its integer number `field`, if given, is one of `values`. Arrays are
-/// read flat, and nil, which is Lua's `false`, counts as 0.
+/// read flat, and nil, which is Lua's `false`, counts as 0. A reply of `PACKED` counts as one
+/// integer: 1 if every rule allows the hit, or else 0.
 pub struct Expected {
     pub field: Option<usize>,
     pub values: RangeInclusive<i64>,
@@ -25,7 +28,13 @@ impl Expected {
             match rest[0] {
                 b'+' => {}
                 b'*' => unread += number().max(0),
-                b'$' if number() >= 0 => size += number() as usize + 2,
+                b'$' if number() >= 0 => {
+                    let text = bytes.get(size..size + number() as usize);
+                    size += number() as usize + 2;
+                    if let (Some(0), Some(packed)) = (self.field, text.and_then(Packed::read)) {
+                        matched = self.values.contains(&packed.allowed().into());
+                    }
+                }
                 kind @ (b':' | b'$') => {
                     if self.field == Some(integers) {
                         matched = (self.values).contains(&if kind == b':' { number() } else { 0 });
