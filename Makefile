@@ -46,10 +46,10 @@ test-module: build server ## Test the module (RL_SERVER=redis-server)
 	cargo test --locked $(MODULE)
 
 test-python: build server ## Test the Python client
-	@$(NEED) python-venv git openssl
+	@$(NEED) python-venv git openssl rustfmt clippy
 	$(MAKE) -C clients/python test
 
-test-python-versions: build server ## Test it on its oldest and newest Python and libraries
+test-python-versions: build server ## Test it on its oldest and newest Python and libraries, and from source
 	@$(NEED) git openssl
 	$(MAKE) -C clients/python test-versions
 
@@ -63,6 +63,7 @@ test-crate: build server ## Test the Rust client's features, its package and its
 
 clean: ## Remove what was built
 	rm -rf librl.so rl dist target benches/.venv* benches/out clients/python/.venv*
+	rm -rf clients/python/dist clients/python/src/redis_rl/*.so
 	rm -rf clients/node/dist clients/node/node_modules benches/node/node_modules
 
 include $(wildcard mk/*.mk)

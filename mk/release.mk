@@ -14,7 +14,7 @@ librl.so: Cargo.toml Cargo.lock $(shell find src core/src -name '*.rs')
 	$(MAKE) build
 	@touch $@
 
-rl: Cargo.toml Cargo.lock $(shell find cli/src clients/rust/src core/src -type f)
+rl: Cargo.toml Cargo.lock $(shell find cli/src gateway/src clients/rust/src core/src -type f)
 	$(MAKE) cli
 	@touch $@
 

@@ -14,7 +14,8 @@ add() {
     tar -cf - --exclude='.*' --exclude=__pycache__ --exclude=node_modules "$@" | tar -xf - -C "dist/$name"
 }
 
-add librl.so rl redis.conf.example README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs gateway
+add librl.so rl redis.conf.example README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs
+add --exclude=src --exclude=tests --exclude=Cargo.toml gateway
 
 # What the pages link to goes with them. That may be a page with links of its own.
 links=''

@@ -9,7 +9,7 @@ shift
 scripts/need.sh cc g++
 cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
 
-[ $# -gt 0 ] || set -- arguments policy receipt ledger list bucket counter
+[ $# -gt 0 ] || set -- arguments policy receipt envoy_receipt ledger list bucket counter
 for target; do
     corpus=fuzz/corpus/$target
     mkdir -p "$corpus"

@@ -33,7 +33,7 @@ packages() {
     python-venv) echo python3-venv python3 python ;;
     node) echo nodejs nodejs node ;;
     npm) echo npm npm node ;;
-    promtool) echo prometheus golang-github-prometheus prometheus ;;
+    promtool | prometheus) echo prometheus golang-github-prometheus prometheus ;;
     objdump) echo binutils binutils binutils ;;
     taskset) echo util-linux util-linux util-linux ;;
     *) echo "$1" "$1" "$1" ;;
@@ -84,11 +84,11 @@ for thing; do
         rustup component add "$thing" || stop "$thing" "rustup component add $thing"
         continue
         ;;
-    nginx | caddy | promtool)
+    nginx | caddy | promtool | prometheus)
         if command -v apt-get >/dev/null; then
             case $thing in
             nginx) set -- nginx nginx-core ;;
-            caddy) set -- caddy ;;
+            caddy | prometheus) set -- "$thing" ;;
             promtool) set -- promtool prometheus ;;
             esac
             echo "Unpacking $thing from apt into target/programs"

@@ -34,3 +34,28 @@ jobs:
         with:
           name: rl
           path: dist/
+
+  wheel:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel]
+    name: wheel on ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.10"
+      - uses: PyO3/maturin-action@v1
+        with:
+          manylinux: "2014"
+          args: --release --locked --strip --out dist --manifest-path clients/python/Cargo.toml
+      - run: |
+          pip install dist/*.whl
+          python -c 'import redis_rl; assert redis_rl.Limiter.from_url("memory://").hit("a", "1/day")'
+      - uses: actions/upload-artifact@v6
+        with:
+          name: wheel-${{ matrix.runner }}
+          path: dist/
