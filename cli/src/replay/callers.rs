@@ -14,6 +14,8 @@ use crate::text::printable;
 const NO_CALLER: Cause = "its client is not an IP address";
 const FORWARDED: Cause = "a later field has forwarded addresses. Behind proxies, give their number \
     as --trusted-hops; with none, 0";
+const GUESSED: Cause = "the field that was taken for X-Forwarded-For has a port, or another has \
+    addresses too. --format can say where that header is";
 const SEVERAL: Cause = "the field that --by names has several addresses. To count by one of \
     X-Forwarded-For, give --trusted-hops instead";
 
@@ -145,7 +147,8 @@ impl Callers {
         let hops = || hops(&request.forwarded);
         let peer = request.peer.or_else(|| hops().next()?);
         let Some(count) = self.grouping.trusted_hops else {
-            let is_forwarded = hops().flatten().any(|hop| Some(hop) != peer);
+            let is_forwarded =
+                !request.is_followed && hops().flatten().any(|hop| Some(hop) != peer);
             let doubt = is_forwarded.then_some(FORWARDED).or(request.doubt);
             return Ok((peer.ok_or(NO_CALLER)?, doubt));
         };
@@ -153,7 +156,7 @@ impl Callers {
             return Ok((peer.ok_or(NO_CALLER)?, None));
         };
         match hops().nth(place.into()).flatten() {
-            Some(client) => Ok((client, None)),
+            Some(client) => Ok((client, request.is_guessed.then_some(GUESSED))),
             None => {
                 let doubt = "its X-Forwarded-For has fewer addresses than --trusted-hops, so its \
                     peer was taken. --format can say where that header is";

@@ -199,3 +199,64 @@ fn a_format_that_lacks_what_is_needed_is_refused() {
         replay("1 ::1\n", options).fails(cause);
     }
 }
+
+#[test]
+fn another_address_is_pointed_out_wherever_it_stands() {
+    let haproxy = "10.0.0.5:1 [03/Mar/2026:09:00:00.662] web app/a 0/0/1/2/3 200 49 - - ----";
+    let common = COMBINED.replace(r#" "-" "a""#, "");
+    let after_user = &COMBINED["- - ".len()..];
+    for line in [
+        "10.0.0.5 COMBINED 203.0.113.@",
+        "10.0.0.5 COMBINED rt=0.1 xff=2001:db8:@::1",
+        "10.0.0.5 COMBINED [2001:db8:@::1] 0.1",
+        "203.0.113.@, 198.51.100.200 10.0.0.5 COMBINED",
+        "10.0.0.5 203.0.113.@, 198.51.100.200 COMBINED",
+        r#""203.0.113.@" 10.0.0.5 COMBINED"#,
+        &format!(r#"10.0.0.5 {common} "203.0.113.@""#),
+        &format!(r#"10.0.0.5 {common} "203.0.113.@" "-" "a""#),
+        &format!("10.0.0.5 - 203.0.113.@ {after_user}"),
+        &format!("10.0.0.5 - - [203.0.113.@] {after_user}"),
+        &format!("10.0.0.5 (203.0.113.@) - {after_user}"),
+        &format!(r#"{haproxy} {{203.0.113.@, 19}} "POST /login HTTP/1.1""#),
+        &format!(r#"{haproxy} "POST /login HTTP/1.1" 203.0.113.@"#),
+        &format!(r#"{haproxy} "POST /login HTTP/1.1" "203.0.113.@""#),
+    ] {
+        assert_eq!(run(line, &[]).json()["doubtful"], 8, "{line}");
+        run(line, &["--trusted-hops=0"]).quiet();
+    }
+    for line in [
+        "203.0.113.@ COMBINED 12 0.001 [shop-80] [] 10.1.1.1:80, [fd00::1]:80 12 200",
+        &format!("203.0.113.@ - [203.0.113.@] {COMBINED}"),
+        &format!(r#"203.0.113.@ {common} "http://192.0.2.10/" "App 1.2.3.4 (a, b) C/9.0.0.0""#),
+        &format!(r#"{haproxy} {{App 1.2.3.4|b}} "POST /login HTTP/1.1""#)
+            .replace("10.0.0.5", "203.0.113.@"),
+    ] {
+        assert_has_three_callers(&run(line, &[]).quiet());
+    }
+}
+
+#[test]
+fn a_field_that_may_not_be_the_forwarded_one_is_not_trusted_in_silence() {
+    for line in [
+        r#"203.0.113.@ COMBINED "10.0.0.9:8080""#,
+        r#"10.0.0.5 COMBINED "10.0.0.9:8080" "203.0.113.@""#,
+        r#"10.0.0.5 COMBINED "192.0.2.10" "203.0.113.@""#,
+        r#"10.0.0.5 COMBINED 203.0.113.@ "192.0.2.10""#,
+    ] {
+        let ran = run(line, &["--trusted-hops=1"]).warns("--format can say where");
+        assert_eq!(ran.json()["doubtful"], 8, "{line}");
+    }
+    let repeated = r#"10.0.0.5 COMBINED "203.0.113.@" "203.0.113.@" 10.0.0.5 "10.0.0.9:80""#;
+    assert_has_three_callers(&run(repeated, &["--trusted-hops=1"]).quiet());
+}
+
+#[test]
+fn a_header_that_the_server_has_followed_is_not_called_short() {
+    for line in [
+        r#"203.0.113.@ COMBINED 7 "web" "http://10.0.0.1:80" 0ms"#,
+        r#"{"ts":1772528400,"request":{"remote_ip":"10.0.0.5","client_ip":"203.0.113.@","method":"POST","uri":"/login","headers":{"X-Forwarded-For":["192.0.2.66, 203.0.113.@"]}}}"#,
+    ] {
+        assert_has_three_callers(&run(line, &[]).quiet());
+        assert_has_three_callers(&run(line, &["--trusted-hops=1"]).quiet());
+    }
+}

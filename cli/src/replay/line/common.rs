@@ -1,10 +1,11 @@
 //! The common and combined formats: `address identity user [time] "request" status size ...`
 
-use std::iter;
+use std::mem;
 use std::net::IpAddr;
 
 use super::values::{
-    BAD_ADDRESS, Clock, address, ends_in_address, method_and_target, present, unescaped,
+    BAD_ADDRESS, Clock, address, bare_address, listed_addresses, loose_addresses,
+    method_and_target, present, split_last, unescaped,
 };
 use super::{AMBIGUOUS, Cause, OTHER_ADDRESSES, Request};
 
@@ -13,6 +14,12 @@ const TWO_ADDRESSES: Cause = "it begins with two addresses, and the first was ta
 
 /// The length of `31/Dec/2026:23:59:59 +0100`.
 const TIME: usize = 26;
+
+/// Places in [`between_quotes`]. After the user agent, Traefik has a count of requests, and the
+/// default file of nginx has `X-Forwarded-For`.
+const REQUEST: usize = 1;
+const AFTER_AGENT: usize = 6;
+const FORWARDED: usize = 7;
 
 /// `None` for a line of another shape. The user may hold spaces and brackets, so the time is known by
 /// the quote that follows it.
@@ -36,17 +43,35 @@ pub fn read<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Result<Request<'a>,
 
 fn request<'a>(head: &'a [u8], time_ms: u64, tail: &'a [u8]) -> Result<Request<'a>, Cause> {
     let (before, peer, user) = client(head)?;
-    let mut fields = quoted(tail);
-    let (method, target) = method_and_target(fields.next().unwrap_or_default());
-    // The default file of nginx has X-Forwarded-For after the referrer and the user agent.
-    let mut forwarded = fields.nth(2).unwrap_or_default();
-    let mut doubt = fields.any(ends_in_address).then_some(OTHER_ADDRESSES);
+    let (mut request, mut forwarded, mut is_traefiks) = (&b""[..], &b""[..], false);
+    let mut others = Vec::new();
+    for (place, piece) in between_quotes(tail).enumerate() {
+        match place {
+            REQUEST => request = piece,
+            AFTER_AGENT if is_count(piece) && tail.ends_with(b"ms") => is_traefiks = true,
+            FORWARDED if !is_traefiks => forwarded = piece,
+            _ if place % 2 == 1 => others.extend(listed_addresses(piece)),
+            _ => others.extend(loose_addresses(piece)),
+        }
+    }
+    let (method, target) = method_and_target(request);
+    others.retain(|&other| other != peer && listed_addresses(forwarded).all(|hop| hop != other));
+    let last = split_last(forwarded).1;
+    let has_port = bare_address(last).is_none() && address(last).is_some();
+    let is_guessed = has_port || !others.is_empty();
+
+    let client_end = memchr::memchr(b' ', &head[before.len()..]).unwrap_or_default();
+    let (to_client, after_client) = head.split_at(before.len() + client_end);
+    let mut around = loose_addresses(before).chain(loose_addresses(after_client));
+    let has_others = !others.is_empty() || around.any(|other| other != peer);
+    let mut doubt = has_others.then_some(OTHER_ADDRESSES);
+    // Traefik logs the whole of an X-Forwarded-For as the client.
     if before.trim_ascii_end().ends_with(b",") {
-        // Traefik logs the whole of an X-Forwarded-For as the client.
-        let end = memchr::memchr(b' ', &head[before.len()..]).unwrap_or_default();
-        forwarded = &head[..before.len() + end];
+        forwarded = to_client;
     } else if !before.is_empty() && address(before).is_some() {
         doubt = Some(TWO_ADDRESSES);
+    } else if is_traefiks {
+        forwarded = &to_client[before.len()..];
     }
     Ok(Request {
         time_ms,
@@ -56,7 +81,14 @@ fn request<'a>(head: &'a [u8], time_ms: u64, tail: &'a [u8]) -> Result<Request<'
         method: method.into(),
         target: unescaped(target),
         doubt,
+        is_guessed,
+        is_followed: false,
     })
+}
+
+fn is_count(piece: &[u8]) -> bool {
+    let digits = piece.trim_ascii();
+    !digits.is_empty() && digits.iter().all(u8::is_ascii_digit)
 }
 
 /// What stands before the client, such as the site's name; the client; and the user. The client is
@@ -86,10 +118,11 @@ fn client(head: &[u8]) -> Result<(&[u8], IpAddr, &[u8]), Cause> {
     }
 }
 
-/// The fields between quotes. Apache escapes a quote within one by a backslash.
-fn quoted(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The text outside and inside of quotes, by turns. Apache escapes a quote by a backslash.
+fn between_quotes(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let backslashes = |end| text[..end].iter().rev().take_while(|&&byte| byte == b'\\');
-    let mut quotes =
+    let quotes =
         memchr::memchr_iter(b'"', text).filter(move |&at| backslashes(at).count() % 2 == 0);
-    iter::from_fn(move || Some(&text[quotes.next()? + 1..quotes.next().unwrap_or(text.len())]))
+    let mut start = 0;
+    (quotes.chain([text.len()])).map(move |end| &text[mem::replace(&mut start, end + 1)..end])
 }

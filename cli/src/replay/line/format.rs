@@ -197,7 +197,7 @@ impl Reader {
             name,
             method: or_word(method, first_word),
             target: or_word(target, second_word),
-            doubt: None,
+            ..Request::default()
         })
     }
 

@@ -1,7 +1,9 @@
 //! HAProxy's `httplog` and `httpslog`, with or without syslog's prefix:
 //! `address:port [time] frontend backend/server ... {captured|headers} "request" ...`
 
-use super::values::{BAD_ADDRESS, Clock, address, ends_in_address, method_and_target};
+use super::values::{
+    BAD_ADDRESS, Clock, address, listed_addresses, loose_addresses, method_and_target,
+};
 use super::{Cause, OTHER_ADDRESSES, Request};
 
 const NO_REQUEST: Cause = "it has no HTTP request";
@@ -18,13 +20,16 @@ pub fn read<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Result<Request<'a>,
         let mut parts = tail.split(|&byte| byte == b'"');
         let (details, request) = parts.next().zip(parts.next()).ok_or(NO_REQUEST)?;
         let (method, target) = method_and_target(request);
-        let mut captured = details.split(|byte| b"{|}".contains(byte)).skip(1);
+        let peer = address(&client[..port]).ok_or(BAD_ADDRESS)?;
+        let captured = details.split(|byte| b"{|}".contains(byte)).skip(1);
+        let mut others =
+            (captured.flat_map(listed_addresses)).chain(parts.flat_map(loose_addresses));
         Ok(Request {
             time_ms,
-            peer: Some(address(&client[..port]).ok_or(BAD_ADDRESS)?),
+            peer: Some(peer),
             method: method.into(),
             target: target.into(),
-            doubt: captured.any(ends_in_address).then_some(OTHER_ADDRESSES),
+            doubt: others.any(|other| other != peer).then_some(OTHER_ADDRESSES),
             ..Request::default()
         })
     }))

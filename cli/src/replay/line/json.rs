@@ -110,7 +110,7 @@ fn traefik(json: Json<'_>) -> Result<Request<'_>, Cause> {
         name: present(bytes(json.client_username)),
         method: bytes(json.request_method),
         target: bytes(json.request_path),
-        doubt: None,
+        ..Request::default()
     })
 }
 
@@ -125,9 +125,7 @@ fn caddy<'a>(json: Json<'a>, heading: Option<Heading>) -> Result<Request<'a>, Ca
         (None, number) => number?.as_f64().and_then(unix_time),
     };
     let [client, remote] = [request.client_ip, request.remote_ip].map(|ip| address(&bytes(ip)));
-    // Where the two differ, Caddy has already followed the header.
-    let headers = (request.headers).filter(|_| client.is_none() || client == remote);
-    let forwarded = headers.and_then(|headers| headers.forwarded);
+    let forwarded = request.headers.and_then(|headers| headers.forwarded);
     Ok(Request {
         time_ms: time_ms.ok_or(BAD_TIME)?,
         peer: Some(client.or(remote).ok_or(BAD_ADDRESS)?),
@@ -135,7 +133,8 @@ fn caddy<'a>(json: Json<'a>, heading: Option<Heading>) -> Result<Request<'a>, Ca
         name: bytes(json.user_id),
         method: bytes(request.method),
         target: bytes(request.uri),
-        doubt: None,
+        is_followed: client.is_some() && client != remote,
+        ..Request::default()
     })
 }
 

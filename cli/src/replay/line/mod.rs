@@ -41,6 +41,10 @@ pub struct Request<'a> {
     pub target: Cow<'a, [u8]>,
     /// Why the caller may be someone other than the peer.
     pub doubt: Option<Cause>,
+    /// `forwarded` was chosen by its place in the line, and may be another field.
+    pub is_guessed: bool,
+    /// The server has followed `forwarded` already, and `peer` is what it found.
+    pub is_followed: bool,
 }
 
 #[derive(Clone)]

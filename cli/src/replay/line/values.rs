@@ -69,10 +69,33 @@ pub fn split_last(list: &[u8]) -> (&[u8], &[u8]) {
     memchr::memrchr(b',', list).map_or((&[], list), |at| (&list[..at], &list[at + 1..]))
 }
 
-/// Whether a field may be a header that a proxy has set. An upstream's address has a port.
-pub fn ends_in_address(field: &[u8]) -> bool {
-    let last = str::from_utf8(split_last(field).1.trim_ascii());
-    last.is_ok_and(|last| last.parse::<IpAddr>().is_ok())
+/// The entries of a field that may be a header that a proxy has set. An upstream's address has a
+/// port, and is left out.
+pub fn listed_addresses(field: &[u8]) -> impl Iterator<Item = IpAddr> {
+    field.split(|&byte| byte == b',').filter_map(bare_address)
+}
+
+/// Those among fields that have no quotes.
+pub fn loose_addresses(text: &[u8]) -> impl Iterator<Item = IpAddr> {
+    let is_gap = |byte: &u8| matches!(byte, b' ' | b'\t' | b',' | b';' | b'=' | b'|');
+    text.split(is_gap).filter_map(|mut word| {
+        while let [b'"' | b'\'' | b'(' | b'[' | b'{' | b'<', rest @ ..]
+        | [rest @ .., b'"' | b'\'' | b')' | b']' | b'}' | b'>'] = word
+        {
+            word = rest;
+        }
+        bare_address(word)
+    })
+}
+
+pub fn bare_address(text: &[u8]) -> Option<IpAddr> {
+    let text = text.trim_ascii();
+    // Most fields fail this check, which is quicker than the parser.
+    let is_part = |byte: &u8| byte.is_ascii_hexdigit() || matches!(byte, b'.' | b':');
+    let text = text.iter().all(is_part).then_some(text)?;
+    Some(IpAddr::to_canonical(
+        &str::from_utf8(text).ok()?.parse().ok()?,
+    ))
 }
 
 /// The method and target of a line like `GET /a HTTP/1.1`. One that the server couldn't read may
