@@ -16,6 +16,8 @@ pub struct Input {
     /// A container's long line is stored in pieces. These are of standard output and error.
     pieces: [Vec<u8>; 2],
     pub line_number: u64,
+    /// The line lacks its end, or is too long to be kept whole.
+    pub is_unfinished: bool,
 }
 
 impl Input {
@@ -34,6 +36,7 @@ impl Input {
             line: Vec::new(),
             pieces: Default::default(),
             line_number: 0,
+            is_unfinished: false,
         })
     }
 
@@ -47,6 +50,7 @@ impl Input {
             pieces.extend(piece.strip_suffix(b"\n").unwrap_or(piece));
             pieces.truncate(LONGEST_LINE);
             if is_last {
+                self.is_unfinished |= pieces.len() == LONGEST_LINE;
                 mem::swap(&mut self.line, pieces);
                 pieces.clear();
                 return Ok(true);
@@ -67,7 +71,8 @@ impl Input {
         self.line_number += 1;
         let mut limited = self.reader.by_ref().take(LONGEST_LINE as u64);
         let length = limited.read_until(b'\n', &mut self.line)?;
-        if length == LONGEST_LINE && !self.line.ends_with(b"\n") {
+        self.is_unfinished = !self.line.ends_with(b"\n");
+        if length == LONGEST_LINE && self.is_unfinished {
             self.reader.skip_until(b'\n')?;
         }
         Ok(length > 0)

@@ -21,6 +21,8 @@ const DISORDER_MS: u64 = 60_000;
 /// The hits that pass between the threads at a time.
 const BATCH: usize = 4096;
 
+const UNFINISHED: Cause = "it has no line feed, so the caller at its end may be cut short";
+
 /// The lines of a log that need a warning of one kind.
 #[derive(Default)]
 pub struct Noted {
@@ -130,7 +132,8 @@ impl Log {
             Ok(found) => found,
             Err(cause) => return note(&mut self.unread, cause),
         };
-        if let Some(cause) = doubt {
+        let may_be_cut = self.input.is_unfinished && self.parser.ends_in_caller();
+        if let Some(cause) = doubt.or(may_be_cut.then_some(UNFINISHED)) {
             note(&mut self.doubtful, cause);
         }
         self.has_requests = true;

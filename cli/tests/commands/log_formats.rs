@@ -260,3 +260,44 @@ fn a_header_that_the_server_has_followed_is_not_called_short() {
         assert_has_three_callers(&run(line, &["--trusted-hops=1"]).quiet());
     }
 }
+
+#[test]
+fn a_line_that_is_cut_within_its_caller_is_pointed_out() {
+    let whole = format!("10.0.0.5 {COMBINED} \"203.0.113.12\"\n");
+    for end in ["2\"\n", "/login"] {
+        let cut = &whole[..whole.find(end).unwrap()];
+        let ran = replay(whole.clone() + cut, "--json --trusted-hops 1").warns("cut short");
+        assert_eq!([&ran.json()["callers"], &ran.json()["unread"]], [1, 1]);
+    }
+    let by_key = "--format '$msec $http_key' --by $http_key";
+    for options in ["--format '$msec $remote_addr' --trusted-hops 0", by_key] {
+        replay("1 203.0.113.12\n2 203.0.113.1", options).warns("cut short");
+        replay("2026-03-03T09:00:00Z stdout P 2 203.0.113.1\n", options).warns("cut short");
+        replay("2026-03-03T09:00:00Z stdout F 2 203.0.113.1", options).warns("cut short");
+        replay("2026-03-03T09:00:00Z stdout F 2 203.0.113.1\n", options).quiet();
+    }
+    replay("::1 1", "--format '$remote_addr $msec'").quiet();
+    replay("1 <::1>", "--format '$msec <$remote_addr>'").quiet();
+}
+
+#[test]
+fn a_line_that_follows_a_cut_one_is_not_given_to_its_caller() {
+    let haproxy = r#"203.0.113.@:1 [03/Mar/2026:09:00:00.662] web app/a 200 "GET / HTTP/1.1""#;
+    let format =
+        r#"--format '$remote_addr - $remote_user [$time_local] "$request" $status $b "$r" "$a"'"#;
+    let combined = format!("203.0.113.@ {COMBINED}");
+    for (line, options) in [(&*combined, ""), (&combined, format), (haproxy, "")] {
+        let [first, second] = ["1", "2"].map(|caller| line.replace('@', caller) + "\n");
+        let cuts = 1..first.len() - 1;
+        let log: String = cuts.map(|cut| [&first[..cut], &second].concat()).collect();
+        let report = replay(log + &second, &format!("--json -p 0/s {options}")).json();
+        let callers = column(&report["policies"][0]["worst"], "caller");
+        assert_eq!(callers, json!(["ip:203.0.113.2"]), "{line} {options}");
+    }
+}
+
+#[test]
+fn two_readings_that_agree_by_chance_do_not_hide_a_third() {
+    let options = "--format '$msec $remote_addr $a $key $b' --by $key";
+    replay("1 ::1 x - key1 - y\n", options).fails("in two ways");
+}

@@ -4,11 +4,12 @@ use std::mem;
 use std::net::IpAddr;
 
 use super::values::{
-    BAD_ADDRESS, Clock, address, bare_address, listed_addresses, loose_addresses,
+    BAD_ADDRESS, Clock, address, bare_address, hides_a_client, listed_addresses, loose_addresses,
     method_and_target, present, split_last, unescaped,
 };
 use super::{AMBIGUOUS, Cause, OTHER_ADDRESSES, Request};
 
+const CUT: Cause = "it is cut short within quotes";
 const TWO_ADDRESSES: Cause = "it begins with two addresses, and the first was taken for the \
     site's. If that is wrong, give --format";
 
@@ -44,8 +45,9 @@ pub fn read<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Result<Request<'a>,
 fn request<'a>(head: &'a [u8], time_ms: u64, tail: &'a [u8]) -> Result<Request<'a>, Cause> {
     let (before, peer, user) = client(head)?;
     let (mut request, mut forwarded, mut is_traefiks) = (&b""[..], &b""[..], false);
-    let mut others = Vec::new();
+    let (mut others, mut last_place) = (Vec::new(), 0);
     for (place, piece) in between_quotes(tail).enumerate() {
+        last_place = place;
         match place {
             REQUEST => request = piece,
             AFTER_AGENT if is_count(piece) && tail.ends_with(b"ms") => is_traefiks = true,
@@ -53,6 +55,9 @@ fn request<'a>(head: &'a [u8], time_ms: u64, tail: &'a [u8]) -> Result<Request<'
             _ if place % 2 == 1 => others.extend(listed_addresses(piece)),
             _ => others.extend(loose_addresses(piece)),
         }
+    }
+    if last_place == REQUEST || (last_place == FORWARDED && !forwarded.is_empty()) {
+        return Err(CUT);
     }
     let (method, target) = method_and_target(request);
     others.retain(|&other| other != peer && listed_addresses(forwarded).all(|hop| hop != other));
@@ -104,8 +109,8 @@ fn client(head: &[u8]) -> Result<(&[u8], IpAddr, &[u8]), Cause> {
         ))
     });
     match (readings.next(), readings.next()) {
-        (Some(only), None) => Ok(only),
-        (Some(_), Some(_)) => Err(AMBIGUOUS),
+        (Some(only), None) if !hides_a_client(only.2) => Ok(only),
+        (Some(_), _) => Err(AMBIGUOUS),
         (None, _) => {
             let words: Vec<_> = head.split(|&byte| byte == b' ').collect();
             match words[..] {

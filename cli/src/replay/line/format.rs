@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::values::{Clock, address, method_and_target, present, split_last, unescaped};
+use super::values::{
+    Clock, address, hides_a_client, method_and_target, present, split_last, unescaped,
+};
 use super::{AMBIGUOUS, By, Cause, NO_FIELDS, Request, json};
 
 const NO_MATCH: Cause = "it doesn't match --format";
@@ -132,6 +134,7 @@ impl Format {
             let path = |place: usize| self.fields[place].1.clone();
             return Ok(Reader::Json(Box::new(places.map(|place| place.map(path)))));
         };
+        let [_, peer, forwarded, .., name] = places;
         let pattern = |swaps_greed| {
             let mut pattern = String::from("^");
             for (variable, before) in &self.fields {
@@ -146,6 +149,9 @@ impl Format {
             longest: pattern(false)?,
             shortest: pattern(true)?,
             places,
+            user: self.position(&["$remote_user"]),
+            ends_in_caller: end.is_empty()
+                && [peer, forwarded, name].contains(&self.fields.len().checked_sub(1)),
         })
     }
 }
@@ -174,6 +180,8 @@ pub enum Reader {
         longest: Regex,
         shortest: Regex,
         places: [Option<usize>; VALUES],
+        user: Option<usize>,
+        ends_in_caller: bool,
     },
     Json(Box<[Option<String>; VALUES]>),
 }
@@ -181,6 +189,11 @@ pub enum Reader {
 impl Reader {
     pub fn of_envoy(by: &By) -> Self {
         (Format::of_text(ENVOY).compile(by.variable(), UNESCAPED)).expect("a valid format")
+    }
+
+    /// Whether a line that is cut short may still match, with another caller.
+    pub fn ends_in_caller(&self) -> bool {
+        matches!(self, Self::Text { ends_in_caller, .. } if *ends_in_caller)
     }
 
     pub fn read<'a>(&self, line: &'a [u8], clock: &mut Clock) -> Result<Request<'a>, Cause> {
@@ -237,16 +250,19 @@ impl Reader {
                 longest,
                 shortest,
                 places,
+                user,
+                ..
             } => {
-                let values = |pattern: &Regex| -> Result<[&[u8]; VALUES], Cause> {
-                    let found = pattern.captures(line).ok_or(NO_MATCH)?;
-                    let value = |place: usize| Some(found.get(place + 1)?.as_bytes());
-                    Ok(places.map(|place| place.and_then(value).unwrap_or_default()))
-                };
-                match (values(longest)?, values(shortest)?) {
-                    (one, other) if one == other => Ok(one.map(|raw| present(unescaped(raw)))),
-                    _ => Err(AMBIGUOUS),
+                let one = longest.captures(line).ok_or(NO_MATCH)?;
+                let other = shortest.captures(line).ok_or(NO_MATCH)?;
+                let field = |place: Option<usize>| one.get(place? + 1);
+                let value = |place| field(place).map_or(&b""[..], |found| found.as_bytes());
+                // Equal values at different places may have a third reading between them.
+                let agree = |&place: &usize| one.get(place + 1) == other.get(place + 1);
+                if !places.iter().flatten().all(agree) || hides_a_client(value(*user)) {
+                    return Err(AMBIGUOUS);
                 }
+                Ok(places.map(|place| present(unescaped(value(place)))))
             }
             Self::Json(paths) => {
                 let line: Value = serde_json::from_slice(line).or(Err(NO_MATCH))?;

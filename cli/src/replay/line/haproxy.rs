@@ -4,17 +4,22 @@
 use super::values::{
     BAD_ADDRESS, Clock, address, listed_addresses, loose_addresses, method_and_target,
 };
-use super::{Cause, OTHER_ADDRESSES, Request};
+use super::{AMBIGUOUS, Cause, OTHER_ADDRESSES, Request};
 
 const NO_REQUEST: Cause = "it has no HTTP request";
 
 /// `None` for a line of another shape. HAProxy escapes the quotes and braces that a caller sends.
 pub fn read<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Result<Request<'a>, Cause>> {
     let start = memchr::memmem::find(line, b" [")?;
-    let (time, tail) = line[start + 2..].split_at_checked("31/Dec/2026:23:59:59.999".len())?;
-    let tail = tail.strip_prefix(b"] ").filter(|_| time[20] == b'.')?;
+    let (time, tail) = time_and_tail(&line[start..])?;
     let client = line[..start].rsplit(|&byte| byte == b' ').next()?;
     Some(clock.read(time).and_then(|time_ms| {
+        // Another line was written after a cut one.
+        if memchr::memchr_iter(b'[', tail)
+            .any(|at| time_and_tail(&tail[at.saturating_sub(1)..]).is_some())
+        {
+            return Err(AMBIGUOUS);
+        }
         // An IPv6 address has no brackets, so the port is whatever follows the last colon.
         let port = memchr::memrchr(b':', client).ok_or(BAD_ADDRESS)?;
         let mut parts = tail.split(|&byte| byte == b'"');
@@ -33,4 +38,10 @@ pub fn read<'a>(line: &'a [u8], clock: &mut Clock) -> Option<Result<Request<'a>,
             ..Request::default()
         })
     }))
+}
+
+fn time_and_tail(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (time, tail) =
+        (text.strip_prefix(b" [")?).split_at_checked("31/Dec/2026:23:59:59.999".len())?;
+    Some((time, tail.strip_prefix(b"] ").filter(|_| time[20] == b'.')?))
 }

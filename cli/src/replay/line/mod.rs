@@ -70,6 +70,10 @@ impl Parser {
         self.given.is_some() || matches!(self.by, By::Field(_))
     }
 
+    pub fn ends_in_caller(&self) -> bool {
+        self.given.as_ref().is_some_and(Reader::ends_in_caller)
+    }
+
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Request<'a>, Cause> {
         // Servers escape it. Here it would pass many requests off as one.
         if memchr::memchr(b'\r', line).is_some() {

@@ -1,6 +1,7 @@
 //! The values that every format has: times, addresses, request lines and escaped text.
 
 use std::borrow::Cow;
+use std::iter;
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
@@ -14,6 +15,8 @@ pub const BAD_TIME: Cause = "its time is not one that the format allows";
 
 /// The module takes times up to here, in Unix milliseconds.
 const END_OF_TIME: i64 = 100_000_000_000_000;
+
+const LONGEST_ADDRESS: usize = 45;
 
 /// Neighbouring lines mostly have the same time, so the last one is kept.
 #[derive(Clone, Default)]
@@ -96,6 +99,13 @@ pub fn bare_address(text: &[u8]) -> Option<IpAddr> {
     Some(IpAddr::to_canonical(
         &str::from_utf8(text).ok()?.parse().ok()?,
     ))
+}
+
+/// Whether a user's name holds the start of another line, which was written after a cut one.
+pub fn hides_a_client(user: &[u8]) -> bool {
+    let dashes = (0..user.len()).filter(|&at| user[at..].starts_with(b" - "));
+    let starts = |end: usize| (end.saturating_sub(LONGEST_ADDRESS)..end).zip(iter::repeat(end));
+    (dashes.flat_map(starts)).any(|(start, end)| bare_address(&user[start..end]).is_some())
 }
 
 /// The method and target of a line like `GET /a HTTP/1.1`. One that the server couldn't read may
