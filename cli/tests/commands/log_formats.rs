@@ -301,3 +301,16 @@ fn two_readings_that_agree_by_chance_do_not_hide_a_third() {
     let options = "--format '$msec $remote_addr $a $key $b' --by $key";
     replay("1 ::1 x - key1 - y\n", options).fails("in two ways");
 }
+
+#[test]
+fn a_pasted_directive_is_read_as_nginx_reads_it() {
+    let line = "1772528400 203.0.113.@ 'POST /login'";
+    for format in [
+        r#"log_format a "$msec $remote_addr '$request'";"#,
+        r#"log_format a escape=none '$msec $remote_addr ' "'$request'";"#,
+        r"log_format a '$msec $remote_addr \'$request\' '; # it's ours",
+        "log_format a ${msec} # the line's time\n # '$host'\n ' $remote_addr ' \"'$request'\"",
+    ] {
+        assert_has_three_callers(&run(line, &["--format", format]).quiet());
+    }
+}

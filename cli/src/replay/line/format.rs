@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::values::{
     Clock, address, hides_a_client, method_and_target, present, split_last, unescaped,
 };
-use super::{AMBIGUOUS, By, Cause, NO_FIELDS, Request, json};
+use super::{AMBIGUOUS, By, Cause, NO_FIELDS, Request, directive, json};
 
 const NO_MATCH: Cause = "it doesn't match --format";
 const NOT_ENVOYS: Cause = "a caller has put a quote in it, or it needs --format";
@@ -48,9 +48,8 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut text = text.trim().to_owned();
-        // The whole directive may be pasted, whose format comes in quoted pieces.
         if text.starts_with("log_format") || text.starts_with('\'') {
-            text = text.split('\'').skip(1).step_by(2).collect();
+            text = directive::format_of(&text).trim().to_owned();
         }
         let text = text.replace("$uri$is_args$args", "$request_uri");
         let format = Self::of_json(&text).unwrap_or_else(|| Self::of_text(&text));

@@ -1,6 +1,7 @@
 //! Reads one line of an access log, in the format that was given or in any of the known ones.
 
 mod common;
+mod directive;
 mod format;
 mod haproxy;
 mod json;
