@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use rl_client_core::Identity;
 
-use super::line::{Cause, Request, address};
+use super::line::{Cause, Format, Request, address};
 use crate::text::printable;
 
 const NO_CALLER: Cause = "its client is not an IP address";
@@ -51,6 +51,21 @@ impl By {
             Self::Ip => "",
             Self::User => "$remote_user",
             Self::Field(name) => name,
+        }
+    }
+
+    /// A JSON field that the format gives as a header, cookie or query value takes that name, so
+    /// that it is hashed.
+    pub fn hide_as_in(&mut self, format: &Format) {
+        let is_secret = |variable: &&str| {
+            ["$http_", "$cookie_", "$arg_"]
+                .iter()
+                .any(|start| variable.starts_with(start))
+        };
+        if let Self::Field(name) = self
+            && let Some(variable) = format.variable_in(name).filter(is_secret)
+        {
+            *name = variable.into();
         }
     }
 

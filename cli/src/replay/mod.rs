@@ -61,6 +61,7 @@ pub fn run(mut arguments: Arguments, output: Output) -> Result<()> {
     let mut trials = trials.collect::<Result<Vec<_>>>()?;
     if let Some(format) = &arguments.format {
         arguments.filter.check(format)?;
+        arguments.grouping.by.hide_as_in(format);
     }
     let parser = Parser::new(arguments.format.as_ref(), &arguments.grouping.by)?;
     if arguments.logs.is_empty() {

@@ -314,3 +314,12 @@ fn a_pasted_directive_is_read_as_nginx_reads_it() {
         assert_has_three_callers(&run(line, &["--format", format]).quiet());
     }
 }
+
+#[test]
+fn a_header_is_hashed_also_under_its_name_in_the_json() {
+    let line = r#"{"t":1772528400,"r":"POST /login","Key":"key@"}"#;
+    let format = r#"{"t":"$msec","r":"$request","Key":"$http_x_api_key"}"#;
+    let busiest = assert_has_three_callers(&run(line, &["--format", format, "--by", "Key"]));
+    let header = redis_rl::Identity::header("X-API-Key", "key1");
+    assert_eq!(busiest, header.to_string());
+}

@@ -104,6 +104,13 @@ impl Format {
         variables.iter().find_map(position)
     }
 
+    /// The variable that a JSON format has in the field of this name.
+    pub fn variable_in(&self, field: &str) -> Option<&str> {
+        let mut fields = self.fields.iter().filter(|_| self.end.is_none());
+        let (variable, _) = fields.find(|(_, path)| path.eq_ignore_ascii_case(field))?;
+        Some(variable)
+    }
+
     pub fn has_paths(&self) -> bool {
         self.position(TARGET).or(self.position(REQUEST)).is_some()
     }
