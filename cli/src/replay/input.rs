@@ -9,6 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 const LONGEST_LINE: usize = 1 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Input {
     reader: BufReader<Box<dyn Read>>,
@@ -62,8 +63,7 @@ impl Input {
     }
 
     pub fn line(&self) -> &[u8] {
-        let line = self.line.strip_prefix("\u{feff}".as_bytes());
-        line.unwrap_or(&self.line).trim_ascii()
+        self.line.trim_ascii()
     }
 
     fn read_line(&mut self) -> io::Result<bool> {
@@ -74,6 +74,9 @@ impl Input {
         self.is_unfinished = !self.line.ends_with(b"\n");
         if length == LONGEST_LINE && self.is_unfinished {
             self.reader.skip_until(b'\n')?;
+        }
+        if self.line.starts_with(BYTE_ORDER_MARK) {
+            self.line.drain(..BYTE_ORDER_MARK.len());
         }
         Ok(length > 0)
     }

@@ -323,3 +323,10 @@ fn a_header_is_hashed_also_under_its_name_in_the_json() {
     let header = redis_rl::Identity::header("X-API-Key", "key1");
     assert_eq!(busiest, header.to_string());
 }
+
+#[test]
+fn brackets_around_an_address_and_a_mark_before_a_prefix_are_no_obstacle() {
+    let format = "--format '$msec $remote_addr:$remote_port'";
+    replay("1 [2001:db8::1]:80\n", format).says("ip:2001:db8::/56");
+    replay("\u{feff}2026-03-03T09:00:00Z stdout F 1 ::1:80\n", format).quiet();
+}

@@ -209,9 +209,13 @@ impl Reader {
             true => word.to_vec().into(),
             false => value,
         };
+        // An IPv6 address has them before a port.
+        let within_brackets = peer
+            .strip_prefix(b"[")
+            .and_then(|peer| peer.strip_suffix(b"]"));
         Ok(Request {
             time_ms: clock.read(&time)?,
-            peer: address(&peer),
+            peer: address(within_brackets.unwrap_or(&peer)),
             forwarded,
             name,
             method: or_word(method, first_word),
