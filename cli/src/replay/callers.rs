@@ -11,7 +11,8 @@ use rl_client_core::Identity;
 use super::line::{Cause, Format, Request, address};
 use crate::text::printable;
 
-const NO_CALLER: Cause = "its client is not an IP address";
+const NO_CALLER: Cause = "its client is missing, or is not an IP address";
+const NO_NAME: Cause = "it has neither the field that --by names nor an IP address";
 const FORWARDED: Cause = "a later field has forwarded addresses. Behind proxies, give their number \
     as --trusted-hops; with none, 0";
 const GUESSED: Cause = "the field that was taken for X-Forwarded-For has a port, or another has \
@@ -139,7 +140,11 @@ impl Callers {
     /// Also returns any reason to doubt the result.
     pub fn of(&mut self, request: &Request) -> Result<(CallerId, Option<Cause>), Cause> {
         if self.grouping.by == By::Ip || request.name.is_empty() {
-            let (client, doubt) = self.client(request)?;
+            let explained = |cause| match self.grouping.by {
+                By::Ip => cause,
+                By::User | By::Field(_) => NO_NAME,
+            };
+            let (client, doubt) = self.client(request).map_err(explained)?;
             return Ok((self.of_address(client), doubt));
         }
         self.has_met_field = true;

@@ -11,6 +11,20 @@ use indicatif::ProgressBar;
 const LONGEST_LINE: usize = 1 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// How the files start that can't be read, and why.
+const FOREIGN: [(&[u8], &str); 6] = [
+    (b"BZh", "it is packed by bzip2: pipe it through bzcat"),
+    (b"\xfd7zXZ", "it is packed by xz: pipe it through xzcat"),
+    (
+        b"\x28\xb5\x2f\xfd",
+        "it is packed by zstd: pipe it through zstdcat",
+    ),
+    (b"PK\x03\x04", "it is a zip archive: unpack it first"),
+    (b"\xff\xfe", IN_UTF_16),
+    (b"\xfe\xff", IN_UTF_16),
+];
+const IN_UTF_16: &str = "it is in UTF-16: pipe it through iconv -f UTF-16 -t UTF-8";
+
 pub struct Input {
     reader: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
@@ -29,7 +43,11 @@ impl Input {
             true => Box::new(progress.wrap_read(io::stdin())),
             false => Box::new(progress.wrap_read(File::open(path)?)),
         });
-        if reader.fill_buf()?.starts_with(b"\x1f\x8b") {
+        let start = reader.fill_buf()?;
+        if let Some((_, cause)) = FOREIGN.iter().find(|(mark, _)| start.starts_with(mark)) {
+            return Err(io::Error::other(*cause));
+        }
+        if start.starts_with(b"\x1f\x8b") {
             reader = buffered(Box::new(MultiGzDecoder::new(reader)));
         }
         Ok(Self {

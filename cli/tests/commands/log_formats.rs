@@ -330,3 +330,22 @@ fn brackets_around_an_address_and_a_mark_before_a_prefix_are_no_obstacle() {
     replay("1 [2001:db8::1]:80\n", format).says("ip:2001:db8::/56");
     replay("\u{feff}2026-03-03T09:00:00Z stdout F 1 ::1:80\n", format).quiet();
 }
+
+#[test]
+fn input_that_cannot_be_read_is_refused_for_its_real_cause() {
+    let json = r#"--format '{"t": "$msec", "ip": "$remote_addr"}'"#;
+    let by_key = "--format '$msec $key' --by $key";
+    for (log, options, cause) in [
+        (&b"BZh91AY&SY"[..], "", "packed by bzip2"),
+        (b"\xfd7zXZ\0\0", "", "packed by xz"),
+        (b"\x28\xb5\x2f\xfd\x04", "", "packed by zstd"),
+        (b"PK\x03\x04\x14", "", "a zip archive"),
+        (b"\xff\xfe:\0:\0", "", "in UTF-16"),
+        (br#"{"time":1,"ip":"::1"}"#, json, "no time where --format"),
+        (br#"{"t":1,"peer":"::1"}"#, json, "client is missing"),
+        (br#"{"t":1,"ip":"::1","a":"\x22"}"#, json, "not valid JSON"),
+        (b"1 -\n", by_key, "neither the field that --by names"),
+    ] {
+        replay(log, options).fails(cause);
+    }
+}

@@ -14,6 +14,8 @@ use super::values::{
 use super::{AMBIGUOUS, By, Cause, NO_FIELDS, Request, directive, json};
 
 const NO_MATCH: Cause = "it doesn't match --format";
+const NOT_JSON: Cause = "it is not valid JSON, which nginx writes only under escape=json";
+const NO_TIME: Cause = "it has no time where --format has one";
 const NOT_ENVOYS: Cause = "a caller has put a quote in it, or it needs --format";
 const NO_FORWARDED: Cause = "its X-Forwarded-For has no address: set Envoy's use_remote_address";
 
@@ -204,6 +206,9 @@ impl Reader {
 
     pub fn read<'a>(&self, line: &'a [u8], clock: &mut Clock) -> Result<Request<'a>, Cause> {
         let [time, peer, forwarded, request, method, target, name] = self.values(line)?;
+        if time.is_empty() {
+            return Err(NO_TIME);
+        }
         let (first_word, second_word) = method_and_target(&request);
         let or_word = |value: Cow<'a, [u8]>, word: &[u8]| match value.is_empty() {
             true => word.to_vec().into(),
@@ -275,7 +280,7 @@ impl Reader {
                 Ok(places.map(|place| present(unescaped(value(place)))))
             }
             Self::Json(paths) => {
-                let line: Value = serde_json::from_slice(line).or(Err(NO_MATCH))?;
+                let line: Value = serde_json::from_slice(line).or(Err(NOT_JSON))?;
                 Ok(array::from_fn(|index| {
                     let value = (paths[index].as_ref()).and_then(|path| json::find(&line, path));
                     present(value.map(json::text).unwrap_or_default().into())
