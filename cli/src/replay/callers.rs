@@ -154,7 +154,7 @@ impl Callers {
             if let Some(client) = address(name) {
                 return Ok((self.of_address(client), None));
             }
-            doubt = hops(name).all(|hop| hop.is_some()).then_some(SEVERAL);
+            doubt = hops(name).any(|hop| hop.is_some()).then_some(SEVERAL);
         }
         let next = self.count() as CallerId;
         match self.names.get(name) {

@@ -349,3 +349,17 @@ fn input_that_cannot_be_read_is_refused_for_its_real_cause() {
         replay(log, options).fails(cause);
     }
 }
+
+#[test]
+fn an_address_in_a_header_that_is_not_counted_by_is_pointed_out() {
+    let caddy = |header| {
+        let start = r#"{"ts":1772528400,"request":{"remote_ip":"10.0.0.5","method":"POST","uri":"/login","headers":"#;
+        [start, header, "}}"].concat()
+    };
+    let real = caddy(r#"{"X-Real-Ip":["203.0.113.@"]}"#);
+    run(&real, &[]).warns("another field has addresses");
+    assert_has_three_callers(&run(&real, &["--by", "$http_x_real_ip"]).quiet());
+    run(&real.replace("203.0.113.@", "10.0.0.5"), &[]).quiet();
+    let list = caddy(r#"{"X-Forwarded-For":["unknown, 203.0.113.@"]}"#);
+    run(&list, &["--by", "$http_x_forwarded_for"]).warns("give --trusted-hops instead");
+}

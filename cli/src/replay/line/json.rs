@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::values::{BAD_ADDRESS, BAD_TIME, address, present, split_last, time, unix_time};
-use super::{By, Cause, Request};
+use super::{By, Cause, OTHER_ADDRESSES, Request};
 
 pub const NOT_A_REQUEST: Cause =
     "it is not a request in the JSON of Caddy or Traefik. For other JSON, give --format";
@@ -50,10 +50,12 @@ struct CaddyRequest<'a> {
     headers: Option<CaddyHeaders>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct CaddyHeaders {
     #[serde(rename = "X-Forwarded-For")]
     forwarded: Option<Value>,
+    #[serde(rename = "X-Real-Ip")]
+    real_ip: Option<Value>,
 }
 
 /// Serde borrows a `Cow` only where it is a field by itself, not inside an `Option`.
@@ -125,15 +127,20 @@ fn caddy<'a>(json: Json<'a>, heading: Option<Heading>) -> Result<Request<'a>, Ca
         (None, number) => number?.as_f64().and_then(unix_time),
     };
     let [client, remote] = [request.client_ip, request.remote_ip].map(|ip| address(&bytes(ip)));
-    let forwarded = request.headers.and_then(|headers| headers.forwarded);
+    let peer = client.or(remote).ok_or(BAD_ADDRESS)?;
+    let is_followed = client.is_some() && client != remote;
+    let CaddyHeaders { forwarded, real_ip } = request.headers.unwrap_or_default();
+    let real_ip = real_ip.and_then(|header| address(&text(&header)));
+    let has_other = !is_followed && real_ip.is_some_and(|other| other != peer);
     Ok(Request {
         time_ms: time_ms.ok_or(BAD_TIME)?,
-        peer: Some(client.or(remote).ok_or(BAD_ADDRESS)?),
+        peer: Some(peer),
         forwarded: forwarded.as_ref().map(text).unwrap_or_default().into(),
         name: bytes(json.user_id),
         method: bytes(request.method),
         target: bytes(request.uri),
-        is_followed: client.is_some() && client != remote,
+        doubt: has_other.then_some(OTHER_ADDRESSES),
+        is_followed,
         ..Request::default()
     })
 }
