@@ -1,7 +1,7 @@
 //! What only nginx's two servers could get wrong.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::sites::{PASSWORD, limited_site};
 use super::{get, statuses};
-use crate::setup::{Files, Gateway, Kind, Proxy, limit};
+use crate::setup::{Files, Gateway, Kind, Proxy, Request, Response, limit};
 use crate::support::eventually;
 
 const SITE: &str = "include snippets/rl-site.conf;";
@@ -127,8 +127,97 @@ fn an_error_page_of_the_http_block_is_no_yes() {
 #[test]
 fn a_redirect_keeps_the_callers_port() {
     let gateway = Gateway::start(&limit("9/hour"));
-    let proxy = Proxy::with(adding(SITE, "rewrite ^/a$ /b redirect;"), &gateway);
-    assert_eq!(proxy.send(&get("/a")).header("Location"), Some("/b"));
+    let lines = "rewrite ^/a$ /b redirect; rewrite ^/out$ http://$host/b redirect;";
+    let proxy = Proxy::with(adding(SITE, lines), &gateway);
+    let host = format!("app.example:{}", proxy.port);
+    let response = proxy.send(&get("/a").header(&format!("Host: {host}")));
+    assert_eq!(
+        response.header("Location"),
+        Some(&*format!("http://{host}/b"))
+    );
+    // A port that isn't the front's own is never added.
+    for host in ["Host: app.example", "Host: app.example:81"] {
+        let response = proxy.send(&get("/out").header(host));
+        assert_eq!(response.header("Location"), Some("http://app.example/b"));
+    }
+}
+
+#[test]
+fn a_redirect_to_a_path_cannot_lead_to_another_site() {
+    let gateway = Gateway::start(&limit("9/hour"));
+    let lines = "rewrite ^/blog(.*) /$1 permanent; rewrite ^/(.*)/$ /$1 permanent;";
+    let proxy = Proxy::with(adding(SITE, lines), &gateway);
+    for (path, location) in [
+        ("/blog/b.example", "http://app.example//b.example"),
+        ("/%5Cb.example/", "http://app.example/\\b.example"),
+    ] {
+        assert_eq!(proxy.send(&get(path)).header("Location"), Some(location));
+    }
+}
+
+#[test]
+fn the_site_keeps_what_its_server_name_captured() {
+    let gateway = Gateway::start(&limit("9/hour"));
+    let files = adding(
+        SITE,
+        "set $tenant $1; location /tenant { return 200 $tenant; }",
+    )
+    .replace("server_name _;", r"server_name ~^(\w+)\.example$;");
+    let proxy = Proxy::with(files, &gateway);
+    assert_eq!(proxy.send(&get("/tenant")).body, "app");
+}
+
+#[test]
+fn a_burst_fits_in_the_sites_socket() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let gateway = Gateway::start(&limit("9999/hour"));
+    let files = adding(SITE, "location /fast { return 204; }").enable("#stay-up");
+    let proxy = Proxy::with(files, &gateway);
+    // The checks wait, and then all end at once.
+    gateway.process.signal("STOP");
+    let streams: Vec<_> = (0..1500).map(|_| get("/fast").start(proxy.port)).collect();
+    assert_eq!(proxy.send(&get("/.rl")).status, 404);
+    drop(gateway);
+    for stream in streams {
+        assert_eq!(Response::read(stream).status, 204);
+    }
+}
+
+#[test]
+fn the_site_decides_how_long_an_upload_may_pause() {
+    let gateway = Gateway::start(&limit("9/hour"));
+    let lines = "location /slow { client_body_timeout 1h; proxy_pass http://127.0.0.1:3000; }";
+    let files = adding(SITE, lines).insert("client_body_timeout 100ms;", "upstream rl {");
+    let proxy = Proxy::with(files, &gateway);
+    let upload = |path| {
+        let request = Request::new(&format!("POST {path}")).header("Content-Length: 1");
+        request.start(proxy.port)
+    };
+    let mut slow = upload("/slow");
+    for _ in 0..2 {
+        assert_eq!(upload("/").read(&mut [0]).unwrap(), 0);
+    }
+    slow.write_all(b"a").unwrap();
+    assert_eq!(Response::read(slow).status, 200);
+}
+
+#[test]
+fn the_sites_headers_for_an_outer_nginx_are_passed_on_and_not_obeyed() {
+    let headers = [
+        ("X-Accel-Buffering", "no"),
+        ("X-Accel-Charset", "utf-8"),
+        ("X-Accel-Expires", "5"),
+        ("X-Accel-Limit-Rate", "9999"),
+        ("X-Accel-Redirect", "/secret"),
+    ];
+    let lines = headers.map(|(name, value)| format!("add_header {name} {value};"));
+    let gateway = Gateway::start(&limit("9/hour"));
+    let proxy = Proxy::with(adding(SITE, &lines.concat()), &gateway);
+    let response = proxy.send(&get("/"));
+    assert_eq!((response.status, proxy.served()), (200, 1));
+    for (name, value) in headers {
+        assert_eq!(response.header(name), Some(value), "{name}");
+    }
 }
 
 #[test]
