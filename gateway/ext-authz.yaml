@@ -36,8 +36,10 @@ static_resources:
                       #stay-up failure_mode_allow: true
                       allowed_headers:
                         patterns: [safe_regex: {regex: "[^:].*"}]
+                      # With gRPC's content-type, Envoy would answer a failed check with 200 itself.
+                      # With x-envoy-*, an internal caller could set the check's timeout.
                       disallowed_headers:
-                        patterns: [exact: upgrade, exact: connection]
+                        patterns: [exact: upgrade, exact: connection, exact: content-type, prefix: x-envoy-]
                       # Otherwise two lines of a header are joined into a value that has a fresh count.
                       encode_raw_headers: true
                       http_service:

@@ -1,8 +1,11 @@
 //! While the gateway is down, with and without the files' `#stay-up` lines.
 
+use std::thread;
+use std::time::Duration;
+
 use super::sites::{PASSWORD, limited_site, site};
 use super::{get, statuses};
-use crate::setup::{Gateway, Kind, Proxy, Request, limit};
+use crate::setup::{Files, Gateway, Kind, Proxy, Request, Response, limit};
 use crate::support::{eventually, free_port};
 
 through_each_proxy! {
@@ -25,7 +28,46 @@ fn without_the_gateway_nothing_passes(kind: Kind) {
     for path in ["/", "/api/users", "/admin/"] {
         assert_eq!(proxy.send(&get(path).header(PASSWORD)).status, expected);
     }
+    // Envoy tells itself of a failed gRPC call with a 200.
+    let grpc = Request::new("POST /a.B/C").header("Content-Type: application/grpc");
+    proxy.send(&grpc.body("x"));
     assert_eq!(proxy.served(), 0);
+}
+
+#[test]
+fn caddys_error_routes_get_no_request_that_the_site_has_not_seen() {
+    let gateway = Gateway::start(&limit("9/hour"));
+    let spare = "@down expression `{http.error.status_code} == 502`
+                 reverse_proxy @down 127.0.0.1:3000";
+    let [_, limited] = site(Kind::Caddy);
+    let files = limited.replace("(site) {", "(site) {\nerror /broken 502");
+    let example = r#"respond "Sorry." {http.error.status_code}"#;
+    let files = files.enable("#errors").replace(example, spare);
+    let proxy = Proxy::with(files, &gateway);
+    assert_eq!(proxy.send(&get("/broken")).status, 200);
+    assert_eq!(proxy.send(&get("/admin/")).status, 401);
+    drop(gateway);
+    assert_eq!(proxy.send(&get("/admin/")).status, 502);
+    assert_eq!(proxy.served(), 1);
+}
+
+#[test]
+#[ignore = "needs Envoy"]
+fn a_caller_that_envoy_calls_internal_cannot_cut_its_check_short() {
+    let gateway = Gateway::start(&limit("1/hour"));
+    let internal =
+        "internal_address_config: {cidr_ranges: [{address_prefix: 127.0.0.0, prefix_len: 8}]}";
+    let files = Files::shipped(Kind::Envoy).insert(internal, "stat_prefix: site");
+    let proxy = Proxy::with(files.enable("#stay-up"), &gateway);
+    assert_eq!(proxy.send(&get("/")).status, 200);
+    for name in ["rq-timeout-ms", "rq-per-try-timeout-ms"] {
+        let hasty = get("/").header(&format!("X-Envoy-Upstream-{name}: 100"));
+        gateway.process.signal("STOP");
+        let stream = hasty.start(proxy.port);
+        thread::sleep(Duration::from_millis(500));
+        gateway.process.signal("CONT");
+        assert_eq!(Response::read(stream).status, 429, "{name}");
+    }
 }
 
 fn a_site_that_stays_up_keeps_its_passwords(kind: Kind) {
