@@ -18,7 +18,7 @@ http:
         #stay-up address: http://127.0.0.1:8079/check?echo=host
         trustForwardHeader: true
         # The service gets these in its request. Traefik can't add them to an allowed response.
-        authResponseHeadersRegex: (?i)^((x-)?ratelimit|x-forwarded-host$)
+        authResponseHeadersRegex: (?i)^(x-ratelimit-(limit|remaining|reset)|ratelimit(-policy)?|x-forwarded-host)$
     #stay-up rl-retry:
     #stay-up   retry: {attempts: 8, initialInterval: 1s}
 

@@ -79,6 +79,10 @@ fn visits(kind: Kind) -> Vec<(Request, u16)> {
         (get("/").caller(2).header(forged), 200),
         (get("/").header("Api_Key: 1\r\nAccept-Encoding: br"), 200),
         (get("/").header("Connection: close, X-Hop\r\nX-Hop: 1"), 200),
+        (
+            get("/").header("X-RateLimit-Key: 1\r\nRateLimit-Key: 1"),
+            200,
+        ),
         (get("/files/a%2Fb"), 200),
         (get("/a<b>?c=\"`d`\""), 200),
         (get("/healthz"), 200),
