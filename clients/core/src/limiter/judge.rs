@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::errands::Errands;
 use super::floods::Watch;
 use super::job::or_lost;
+use super::nesting::{plan, ready_for_ban};
 use super::{Limiter, Now, Outcome, Step, Via, primitives};
 use crate::command::costs_word;
 use crate::decision::Receipt;
@@ -112,8 +113,11 @@ impl Judging {
             };
         }
         if let Some(call) = self.sent.take() {
-            if let Err(error) = self.take_reply(limiter, call, or_lost(reply), now) {
+            if let Err(error) = self.take_reply(limiter, &call, or_lost(reply), now) {
                 return Step::Done(Outcome::Failed(error));
+            }
+            if self.mode == Mode::Hit && ready_for_ban(&mut self.decision.verdicts, &call.members) {
+                self.unasked.insert_from_slice(0, &call.members);
             }
         } else if !mem::replace(&mut self.has_begun, true) && self.begin(limiter, now) {
             return self.finish(is_cancelled);
@@ -210,7 +214,7 @@ impl Judging {
     fn take_reply(
         &mut self,
         limiter: &mut Limiter,
-        call: Call,
+        call: &Call,
         reply: Reply,
         now: Now,
     ) -> Result<(), Error> {
@@ -247,13 +251,13 @@ impl Judging {
         match &reply {
             Reply::Error(error) if error.starts_with("CROSSSLOT") && has_several_keys => {
                 limiter.is_cluster = true;
-                self.unasked.extend(call.members);
+                self.unasked.extend_from_slice(&call.members);
                 self.unasked.sort_unstable();
                 Ok(())
             }
             _ if limiter.is_in_memory => Err(Error::invalid(reply.failure().unwrap_or_default())),
             _ => {
-                limiter.decide_in_outage(&mut self.decision, &call, reply.can_be_retried(), now);
+                limiter.decide_in_outage(&mut self.decision, call, reply.can_be_retried(), now);
                 if let Reply::Lost(_) = reply {
                     let verdicts = &self.decision.verdicts;
                     let command = call.command(&limiter.prefix, verdicts);
@@ -264,35 +268,6 @@ impl Judging {
             }
         }
     }
-}
-
-/// A verdict that has yet to be asked for, unless an earlier guard's will do.
-fn plan(charge: Charge, record: &Record, store: u64) -> Verdict {
-    let mut verdict = Verdict::unasked(charge, Origin::Skipped, 0);
-    let earlier = record
-        .decisions
-        .iter()
-        .filter(|it| it.store == store && it.allowed());
-    let twins = (earlier.flat_map(|decision| &decision.verdicts))
-        .filter(|it| it.charge.shares_count_with(&verdict.charge));
-    let (mut limit, mut capacity, mut last) = (u64::MAX, u64::MAX, None);
-    let mut paid = 0_u64;
-    for twin in twins {
-        (paid, last) = (paid.saturating_add(twin.paid), Some(twin));
-        (limit, capacity) = (
-            limit.min(twin.charge.limit()),
-            capacity.min(twin.charge.capacity()),
-        );
-    }
-    let Some(last) = last else { return verdict };
-    verdict.paid = verdict.paid.saturating_sub(paid);
-    if verdict.paid == 0 && verdict.charge.limit() >= limit && verdict.charge.capacity() >= capacity
-    {
-        (verdict.origin, verdict.figures, verdict.is_repeat) = (last.origin, last.figures, true);
-    } else if verdict.charge.limit() > limit {
-        verdict.charge = verdict.charge.with_limit(limit);
-    }
-    verdict
 }
 
 impl Call {

@@ -7,6 +7,7 @@ mod floods;
 mod job;
 mod judge;
 mod late;
+mod nesting;
 mod operators;
 mod outage;
 mod owed;

@@ -283,3 +283,59 @@ fn the_lower_limit_holds_whichever_guard_has_it() {
         assert_eq!((0..20).filter(passes).count(), served, "{outer}, {inner}");
     }
 }
+
+/// Whether a request passes both guards.
+fn passes(redis: &mut Redis, process: &mut Process, guards: &[&str]) -> bool {
+    let mut record = Record::default();
+    (guards.iter()).all(|policy| process.admit(redis, &mut record, "ada", policy))
+}
+
+#[test]
+fn a_bucket_refills_at_the_lowest_limit_of_its_guards() {
+    let [high, middle, low] = [600, 60, 6].map(|limit| format!("b={limit}/minute bucket"));
+    let scoped = [&high, &low].map(|rule| format!("{rule} on search"));
+    for guards in [
+        &[&*high, &low][..],
+        &[&low, &high],
+        &[&high, &middle, &low, &low],
+        &[&scoped[0], &scoped[1]],
+    ] {
+        let (mut redis, mut process) = (Redis::new(), Process::new(1));
+        let passed = (0..=120).filter(|_| {
+            redis.elapsed_ms += 1000;
+            passes(&mut redis, &mut process, guards)
+        });
+        assert_eq!(passed.count(), 6 + 12, "{guards:?}");
+    }
+}
+
+#[test]
+fn an_override_of_a_bucket_holds_at_both_guards() {
+    let (mut redis, mut process) = (Redis::new(), Process::new(1));
+    redis.call(&["RL.OVERRIDE", "rl:{id:ada}", "b=9/day bucket", "4", "60"]);
+    let guards = ["b=9/day bucket", "b=2/day bucket"];
+    let passed = (0..9).filter(|_| passes(&mut redis, &mut process, &guards));
+    assert_eq!(passed.count(), 4);
+}
+
+#[test]
+fn a_ban_that_only_the_inner_guard_has_begins_at_its_denial() {
+    for (outer, inner) in [
+        ("n=9/minute", "n=2/minute ban 1h; 50/day"),
+        ("n=9/minute bucket", "n=2/minute bucket ban 1h; 50/day"),
+        ("n=9 concurrent", "n=2 concurrent ban 1h; 50/day"),
+    ] {
+        for health in [Health::Up, Health::Stopped] {
+            let (mut redis, mut process) = (Redis::new(), Process::new(1));
+            redis.health = health;
+            let passed = [0, 0, 0, 600_000, 3_000_001].map(|pause_ms| {
+                redis.elapsed_ms += pause_ms;
+                passes(&mut redis, &mut process, &[outer, inner])
+            });
+            assert_eq!(passed, [true, true, false, false, true], "{inner}");
+            if health == Health::Up {
+                assert_eq!(redis.used("ada", "50/"), 3);
+            }
+        }
+    }
+}
