@@ -72,7 +72,7 @@ impl Limiter {
     /// Tries once to send what is owed and unreported. A notice says how much is dropped.
     pub fn close(&mut self) -> Job {
         let closing = Closing {
-            tries_left: self.owed.len(),
+            tries_left: self.owed.len() + self.owed.under_way,
             last_success_ms: None,
         };
         Worker::job(Duty::PayBack, Some(closing))
@@ -158,11 +158,11 @@ impl Worker {
             _ => {}
         }
         limiter.drop_lapsed_debts(now);
-        if self.has_given_up(now) || limiter.owed.len() == 0 {
+        let has_no_tries = (self.closing.as_ref()).is_some_and(|it| it.tries_left == 0);
+        if self.has_given_up(now) || limiter.owed.len() == 0 || has_no_tries {
             return self.stop_paying(limiter, now);
         }
         match &mut self.closing {
-            Some(closing) if closing.tries_left == 0 => return self.stop_paying(limiter, now),
             Some(closing) => closing.tries_left -= 1,
             None if is_cancelled => return None,
             None if self.failures >= TRIES.min(limiter.owed.len()) => {
@@ -180,6 +180,15 @@ impl Worker {
     }
 
     fn stop_paying(&mut self, limiter: &mut Limiter, now: Now) -> Option<Step> {
+        // The other worker's payment may yet be turned away, and would then be lost in silence.
+        let is_at_work = limiter.workers.0[Duty::PayBack as usize] > now.steady_ms;
+        if let Some(closing) = &mut self.closing
+            && limiter.owed.under_way > 0
+            && is_at_work
+        {
+            (closing.tries_left, closing.last_success_ms) = (closing.tries_left.max(1), None);
+            return Some(Step::Sleep(1));
+        }
         limiter.owed.drop_all();
         limiter.tell_of_dropped();
         self.closing.as_ref()?;

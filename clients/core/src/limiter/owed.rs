@@ -25,6 +25,8 @@ pub(super) struct Owed {
     bytes: usize,
     errands_kept: u64,
     next_sweep_ms: u64,
+    /// How many items have been taken out to be sent, and may yet come back.
+    pub under_way: usize,
     /// How many items have been given up since the log last said so.
     pub dropped: u64,
 }
@@ -205,12 +207,14 @@ impl Limiter {
             return None;
         }
         let command = item.command(&self.prefix).in_background();
+        self.owed.under_way += 1;
         Some(Payment { item, command })
     }
 
     /// Gives whether the payment went through. One that may have run is never sent again.
     pub(super) fn end_payment(&mut self, payment: Payment, reply: &Reply, now: Now) -> bool {
         let Payment { item, command } = payment;
+        self.owed.under_way = self.owed.under_way.saturating_sub(1);
         if reply.failure().is_some() {
             match &item {
                 Item::Errand(errand) if errand.can_be_sent_again(reply) => _ = self.add_owed(item),

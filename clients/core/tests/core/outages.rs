@@ -1,7 +1,7 @@
 //! Deciding without Redis, and paying it back.
 
 use rl_client_core::{
-    Charges, Costs, Identity, OnError, Origin, Outcome, Record, Rule, Rules, Term,
+    Charges, Costs, Identity, OnError, Origin, Outcome, Record, Rule, Rules, Step, Term,
 };
 
 use crate::support::{DAY, HOUR, Health, NOON, Process, Redis, charges, charges_of};
@@ -534,4 +534,39 @@ fn closing_pays_even_if_its_caller_has_gone() {
     job.cancel();
     process.run(&mut redis, |_| job);
     assert_eq!(redis.used("ada", ""), 1);
+}
+
+#[test]
+fn close_waits_for_a_payment_that_is_under_way() {
+    let (full, lost) = ("OOM no room", "1 of the charges");
+    for (during, after, used, log) in [
+        (Health::Up, Health::Up, 1, ""),
+        (Health::Failing(full), Health::Up, 1, ""),
+        (Health::Failing(full), Health::Failing(full), 0, lost),
+        (Health::Frozen, Health::Up, 1, lost),
+    ] {
+        let (mut redis, mut process) = (Redis::new(), Process::new(1));
+        redis.health = Health::Stopped;
+        process.hit(&mut redis, "ada", QUOTA);
+        redis.health = Health::Up;
+        let (mut worker, mut reply) = (process.limiter.background(redis.now()).unwrap(), None);
+        for health in [Health::Up, during] {
+            let Step::Send(command) = process.limiter.step(&mut worker, reply, redis.now()) else {
+                panic!("a probe and a payment are due");
+            };
+            redis.health = health;
+            reply = Some(redis.send(&command));
+        }
+
+        let mut closing = process.limiter.close();
+        for _ in 0..3 {
+            process.advance(&mut redis, &mut closing).unwrap_err();
+            redis.elapsed_ms += 900;
+        }
+        redis.health = after;
+        _ = process.limiter.step(&mut worker, reply, redis.now());
+        process.run(&mut redis, |_| closing);
+        assert_eq!(redis.used("ada", ""), used);
+        assert_eq!(process.log().get(..16).unwrap_or(""), log);
+    }
 }

@@ -147,8 +147,7 @@ class Runner:
         """Lets settlements finish, and tries once to send what is owed to Redis."""
         await self.runtime.drain()
         if self.router:
-            await self.advance(self._core.close(), 1)
-            await self.runtime.drain()  # A background job may have the last payment in hand.
+            await self.finish(self._core.close())
 
     def disconnect(self) -> None:
         """Ends the connections. Waits and renewals that are under way open new ones."""
