@@ -8,6 +8,7 @@ use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
 use tokio::sync::oneshot;
 use tokio::task::unconstrained;
 
+use super::answers::{Caller, hand_out};
 use super::health::{Health, is_outage};
 use crate::command::arguments;
 
@@ -54,16 +55,25 @@ impl From<Failure> for RedisError {
 pub(crate) enum Routing {
     #[default]
     Direct,
-    /// Like `Direct`, but a hit that is alone takes the lane.
-    Lane,
+    /// A request's hit, which stays on its task. If it is alone, it takes the lane.
+    #[cfg(feature = "tower")]
+    Request,
+    /// The same where no task blocks, so that one can wake the thread for all.
+    Gathered,
     /// Follows an ASK redirect.
     Asking,
+}
+
+impl Routing {
+    pub(super) fn is_of_a_request(self) -> bool {
+        !matches!(self, Self::Direct | Self::Asking)
+    }
 }
 
 pub(super) struct Job {
     pub cmd: Cmd,
     pub routing: Routing,
-    pub reply: oneshot::Sender<Reply>,
+    pub caller: Caller,
     /// The server's count of silent steps when the caller began to wait.
     pub since: u64,
 }
@@ -71,25 +81,25 @@ pub(super) struct Job {
 pub(super) struct Batch {
     pipeline: Arc<Pipeline>,
     /// One for each command; `None` for an ASKING or a PING.
-    callers: Vec<Option<oneshot::Sender<Reply>>>,
+    callers: Vec<Option<Caller>>,
     /// The server's count of silent steps when the oldest job began to wait.
     pub since: u64,
 }
 
 impl Batch {
     /// Leaves out the jobs whose callers have gone, and is `None` if all have.
-    pub fn new(jobs: impl ExactSizeIterator<Item = Job>) -> Option<Self> {
+    pub fn new(jobs: Vec<Job>) -> Option<Self> {
         let mut pipeline = Pipeline::with_capacity(jobs.len());
         let mut callers = Vec::with_capacity(jobs.len());
         let mut since = None;
-        for job in jobs.filter(|job| !job.reply.is_closed()) {
+        for job in jobs.into_iter().filter(|job| !job.caller.reply.is_closed()) {
             since.get_or_insert(job.since);
             if job.routing == Routing::Asking {
                 pipeline.cmd("ASKING");
                 callers.push(None);
             }
             pipeline.add_command(job.cmd);
-            callers.push(Some(job.reply));
+            callers.push(Some(job.caller));
         }
         Some(Self {
             since: since?,
@@ -125,7 +135,7 @@ impl Batch {
     pub fn deliver(self, replies: Vec<Value>, health: &Health) -> bool {
         let mut outage = false;
         let answered = self.pipeline.cmd_iter().zip(replies);
-        for (caller, (cmd, reply)) in self.callers.into_iter().zip(answered) {
+        let answer = |(caller, (cmd, reply)): (Option<Caller>, (&Cmd, Value))| {
             let reply = match reply {
                 Value::ServerError(error) => Err(RedisError::from(error)),
                 value => Ok(value),
@@ -143,26 +153,28 @@ impl Batch {
                     Err(_) => {}
                 }
             }
-            if let Some(caller) = caller {
-                _ = caller.send(reply.map_err(|error| Failure::refused(error, cmd.clone())));
-            }
-        }
+            Some((
+                caller?,
+                reply.map_err(|error| Failure::refused(error, cmd.clone())),
+            ))
+        };
+        hand_out(self.callers.into_iter().zip(answered).filter_map(answer));
         outage
     }
 
     /// Fails the callers of a batch that was never written.
     pub fn refuse(self, error: &RedisError) {
         for caller in self.callers.into_iter().flatten() {
-            _ = caller.send(Err(Failure::not_sent(error.clone())));
+            _ = caller.reply.send(Err(Failure::not_sent(error.clone())));
         }
     }
 
     /// Fails the callers of a batch that may have run. A delivery after this is a late reply.
     pub fn give_up(&mut self, error: &RedisError) {
         for caller in self.callers.iter_mut().flatten() {
-            let (deliver_late, late) = oneshot::channel();
+            let (later, late) = Caller::new(Routing::Direct);
             let failure = Failure::in_doubt(error.clone(), Some(late));
-            _ = std::mem::replace(caller, deliver_late).send(Err(failure));
+            _ = std::mem::replace(caller, later).reply.send(Err(failure));
         }
     }
 }

@@ -4,6 +4,7 @@
 //! could keep replies unread, and that would pass for an outage. Only a lone hit of the layer
 //! stays on its own task, in `lane`.
 
+mod answers;
 mod batch;
 mod cluster;
 mod dial;
@@ -11,6 +12,7 @@ mod endpoint;
 mod health;
 mod lane;
 mod node;
+mod queue;
 mod sentinel;
 mod silence;
 mod topology;

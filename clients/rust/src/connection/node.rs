@@ -11,7 +11,8 @@ use super::dial::{Dialer, Role};
 use super::endpoint::Endpoint;
 use super::health::Health;
 use super::lane::Lane;
-use super::worker::Queue;
+use super::queue::Queue;
+use super::worker::Worker;
 
 pub(super) struct Node {
     pub dialer: Dialer,
@@ -29,7 +30,8 @@ impl Node {
 
     pub fn new(runtime: &Handle, dialer: Dialer, health: Health) -> Self {
         let health = Arc::new(health);
-        let queue = Queue::spawn(runtime, &health, |worker| worker.run(dialer.clone()));
+        let work = |inbox| Worker::new(inbox, Arc::clone(&health)).run(dialer.clone());
+        let queue = Queue::spawn(runtime, work);
         Self {
             lane: Lane::new(dialer.clone(), Arc::clone(&health)),
             dialer,
@@ -40,9 +42,9 @@ impl Node {
 
     pub async fn send(&self, cmd: Cmd, routing: Routing) -> Reply {
         let by_thread = |cmd| self.queue.send(cmd, routing);
-        match routing {
-            Routing::Lane => self.lane.send(cmd, by_thread).await,
-            Routing::Direct | Routing::Asking => by_thread(cmd).await,
+        match routing.is_of_a_request() {
+            true => self.lane.send(cmd, by_thread).await,
+            false => by_thread(cmd).await,
         }
     }
 }

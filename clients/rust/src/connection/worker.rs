@@ -3,23 +3,19 @@
 //! It rests on `MultiplexedConnection`, which never resends or reconnects by itself.
 
 use std::collections::VecDeque;
-use std::io;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use redis::RedisError;
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, RedisError};
-use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use super::batch::{Batch, Failure, Job, Replies, Reply, Routing};
+use super::batch::{Batch, Failure, Replies};
 use super::dial::{Dialer, ping};
 use super::health::Health;
+use super::queue::Inbox;
 use super::silence::{self, silence};
 
 #[cfg(test)]
@@ -46,58 +42,6 @@ const LATE_REPLIES: Duration = Duration::from_secs(5);
 /// Redis may close one after a second, and a process out of descriptors can't open another.
 pub(super) const IDLE: Duration = Duration::from_millis(400);
 
-/// The callers' end of a [`Worker`], which ends when this is dropped.
-pub(super) struct Queue {
-    jobs: mpsc::UnboundedSender<Job>,
-    silent_steps: Arc<AtomicU64>,
-    task: AbortHandle,
-    told_of_panic: Once,
-}
-
-impl Queue {
-    pub fn spawn<F>(runtime: &Handle, health: &Arc<Health>, work: impl FnOnce(Worker) -> F) -> Self
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let (jobs, queue) = mpsc::unbounded_channel();
-        let silent_steps = Arc::default();
-        let worker = Worker {
-            queue,
-            silent_steps: Arc::clone(&silent_steps),
-            unsent: None,
-            health: Arc::clone(health),
-        };
-        Self {
-            jobs,
-            silent_steps,
-            task: runtime.spawn(work(worker)).abort_handle(),
-            told_of_panic: Once::new(),
-        }
-    }
-
-    pub async fn send(&self, cmd: Cmd, routing: Routing) -> Reply {
-        let (reply, replied) = oneshot::channel();
-        _ = self.jobs.send(Job {
-            cmd,
-            routing,
-            reply,
-            since: self.silent_steps.load(Relaxed),
-        });
-        replied.await.unwrap_or_else(|_| {
-            // Only a panic ends the task, such as that of a TLS library which was not set up.
-            let cause = "rate limiting is down for good: its connection has panicked";
-            self.told_of_panic.call_once(|| tracing::error!("{cause}"));
-            Err(Failure::in_doubt(io::Error::other(cause).into(), None))
-        })
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 /// Why a worker stopped using its connection.
 pub(super) enum Ending {
     /// The server may well answer on a new one, so commands wait for that.
@@ -110,15 +54,22 @@ pub(super) enum Ending {
 type InFlight = VecDeque<(Replies, Batch)>;
 
 pub(super) struct Worker {
-    queue: mpsc::UnboundedReceiver<Job>,
-    /// The steps of a deadline that have ever passed without a reply that was due.
-    silent_steps: Arc<AtomicU64>,
+    inbox: Inbox,
     /// A batch that found its connection closed, and so was never written.
     unsent: Option<Batch>,
     health: Arc<Health>,
 }
 
 impl Worker {
+    pub fn new(inbox: Inbox, health: Arc<Health>) -> Self {
+        let unsent = None;
+        Self {
+            inbox,
+            unsent,
+            health,
+        }
+    }
+
     pub async fn run(mut self, mut dialer: Dialer) {
         let mut connection = self.connect(&mut dialer).await;
         loop {
@@ -170,8 +121,10 @@ impl Worker {
             tokio::select! {
                 biased;
                 done = &mut work => return done,
-                Some(job) = self.queue.recv() => {
-                    _ = job.reply.send(Err(Failure::not_sent(error.clone())));
+                jobs = self.inbox.take(BATCH_SIZE) => {
+                    for job in jobs {
+                        _ = job.caller.reply.send(Err(Failure::not_sent(error.clone())));
+                    }
                 }
             }
         }
@@ -183,7 +136,6 @@ impl Worker {
         if let Some(batch) = self.unsent.take() {
             in_flight.push_back((batch.send(connection), batch));
         }
-        let mut jobs = Vec::new();
         let mut step = pin!(silence::step(deadline));
         let mut steps_since_reply = 0;
         let mut tick = pin!(sleep(IDLE));
@@ -194,7 +146,7 @@ impl Worker {
                 return Ending::Replace;
             }
             let waiting = !in_flight.is_empty();
-            let room = match self.queue.len() {
+            let room = match self.inbox.len() {
                 ..BATCH_SIZE => BATCHES_IN_FLIGHT,
                 _ => FULL_BATCHES_IN_FLIGHT,
             };
@@ -216,7 +168,7 @@ impl Worker {
                 () = &mut step, if waiting => {
                     step.set(silence::step(deadline));
                     steps_since_reply += 1;
-                    let now = self.silent_steps.fetch_add(1, Relaxed) + 1;
+                    let now = self.inbox.count_silent_step();
                     if steps_since_reply == silence::STEPS {
                         break silence::no_reply(deadline);
                     }
@@ -229,11 +181,9 @@ impl Worker {
                     tick.set(sleep(IDLE));
                     retiring |= dialer.has_moved();
                     let must_ping = std::mem::replace(&mut was_idle, true) && !waiting && !retiring;
-                    must_ping.then(|| Batch::ping(self.silent_steps.load(Relaxed)))
+                    must_ping.then(|| Batch::ping(self.inbox.silent_steps()))
                 }
-                1.. = self.queue.recv_many(&mut jobs, BATCH_SIZE), if has_room => {
-                    Batch::new(jobs.drain(..))
-                }
+                jobs = self.inbox.take(BATCH_SIZE), if has_room => Batch::new(jobs),
             };
             let Some(batch) = batch else { continue };
             was_idle = false;

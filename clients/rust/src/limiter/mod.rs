@@ -191,10 +191,10 @@ impl Limiter {
 /// For the gateway and the `rl` command, which are built on the core's own types.
 #[doc(hidden)]
 impl Limiter {
-    /// A hit at a guard. `on_decision` doesn't see it.
+    /// A hit at a guard. `on_decision` doesn't see it. A task that blocks can hold up other tasks' hits.
     pub async fn admit(&self, charges: Charges) -> core::Decision {
         let job = |core: &mut core::Limiter, charges| core.hit(charges);
-        self.judge(charges, job, Routing::Lane).await
+        self.judge(charges, job, Routing::Gathered).await
     }
 
     /// The refusal of an address that is on the ban list. It doesn't wait for Redis.

@@ -1,12 +1,15 @@
 //! How long callers wait for servers of different speeds, on a simulated clock.
 
 use futures_util::future::join_all;
+use futures_util::poll;
 use redis::RedisConnectionInfo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::*;
-use crate::connection::dial::untimed;
+use crate::connection::{Routing, dial::untimed, queue::Queue};
 
 const DEADLINE: Duration = Duration::from_millis(250);
 
@@ -31,8 +34,7 @@ async fn answer(stream: DuplexStream, per_command: Duration, latency: Duration) 
     }
 }
 
-/// How many of `hits` simultaneous commands the server answers, and how long the last one waits.
-async fn burst(hits: usize, per_command: Duration, latency: Duration) -> (usize, Duration) {
+async fn queue_to_a_server(per_command: Duration, latency: Duration) -> Queue {
     let (near, far) = duplex(1 << 20);
     tokio::spawn(answer(far, per_command, latency));
     let (settings, config) = (RedisConnectionInfo::default(), untimed());
@@ -40,13 +42,17 @@ async fn burst(hits: usize, per_command: Duration, latency: Duration) -> (usize,
     let (connection, driver) = connecting.await.unwrap();
     tokio::spawn(driver);
     let dialer = Dialer::following(tokio::sync::watch::channel(None).1, DEADLINE);
-    let health = Arc::default();
-    let node = Queue::spawn(&Handle::current(), &health, async move |mut worker| {
+    Queue::spawn(&Handle::current(), async move |inbox| {
+        let mut worker = Worker::new(inbox, Arc::default());
         if let Ending::Silent(error, _) = worker.serve(&connection, &dialer).await {
             worker.refuse_until(error, std::future::pending()).await
         }
-    });
+    })
+}
 
+/// How many of `hits` simultaneous commands the server answers, and how long the last one waits.
+async fn burst(hits: usize, per_command: Duration, latency: Duration) -> (usize, Duration) {
+    let node = queue_to_a_server(per_command, latency).await;
     let start = Instant::now();
     let hit = |_| node.send(redis::cmd("PING"), Routing::Direct);
     let replies = join_all((0..hits).map(hit)).await;
@@ -72,4 +78,21 @@ async fn a_busy_server_decides_a_whole_burst_however_long_it_takes() {
     let (answered, wait) = burst(30_000, Duration::from_micros(80), Duration::ZERO).await;
     assert_eq!(answered, 30_000);
     assert!(wait > 8 * DEADLINE, "{wait:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn gathered_hits_wait_for_no_timer_even_if_the_first_is_cancelled() {
+    let node = queue_to_a_server(Duration::ZERO, Duration::ZERO).await;
+    let hit = || Box::pin(node.send(redis::cmd("PING"), Routing::Gathered));
+    for others in [1, 5, 1000] {
+        // Lets the worker go to sleep.
+        sleep(IDLE / 100).await;
+        let (start, mut first) = (Instant::now(), hit());
+        let mut rest = join_all((0..others).map(|_| hit()));
+        assert!(poll!(&mut first).is_pending() && poll!(&mut rest).is_pending());
+        drop(first);
+        assert_eq!(rest.await.iter().flatten().count(), others);
+        assert!(hit().await.is_ok());
+        assert_eq!(start.elapsed(), Duration::ZERO);
+    }
 }
