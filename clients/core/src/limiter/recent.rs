@@ -47,6 +47,10 @@ impl<T> Recent<T> {
             self.young.clear();
             self.given = 0;
         }
+        // All at once, since a table that grows holds up every caller while it is copied.
+        if self.young.capacity() == 0 {
+            self.young.reserve(self.capacity);
+        }
         let list = self.young.entry(key).or_insert_with(|| {
             let list = self.old.remove(&key).unwrap_or_default();
             self.given += list.len();
