@@ -17,6 +17,7 @@ pub mod server;
 mod service;
 mod tls;
 mod tree;
+mod unvectored;
 
 pub use caller::{identity, parse_caller};
 pub(crate) use config::{Config, Table};

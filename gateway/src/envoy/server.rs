@@ -26,6 +26,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tonic_prost::ProstCodec;
 
 use super::messages::{Request, Response, SHOULD_RATE_LIMIT};
+use super::unvectored::Unvectored;
 
 /// Room for a header of Envoy's largest usual size, 60 KiB, in each of 64 descriptors.
 const MAX_MESSAGE: usize = 4 << 20;
@@ -141,7 +142,7 @@ impl<H: Handler> Services<H> {
             called.store(true, Relaxed);
             Arc::clone(&self).route(request)
         });
-        let connection = http.serve_connection(TokioIo::new(stream), service);
+        let connection = http.serve_connection(TokioIo::new(Unvectored(stream)), service);
         let mut connection = pin!(watcher.watch(connection));
         if timeout(PING_INTERVAL, &mut connection).await.is_err() && has_called.load(Relaxed) {
             _ = connection.await;
