@@ -9,8 +9,7 @@
 mod receipt;
 
 use arbitrary::Arbitrary;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use base64_simd::URL_SAFE_NO_PAD as BASE64;
 use receipt::Receipt;
 use rl_client_core::{Charges, Job, Limiter, Now, Outcome, Reply, Rules, Settings, Step};
 use rl_core::memory::MemoryStore;
@@ -66,7 +65,7 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
         panic!("a hit is always decided");
     };
     let (record, estimated) = (decision.into(), vec![0, 1, 2]);
-    let whole = BASE64.decode(Receipt { record, estimated }.to_text());
+    let whole = BASE64.decode_to_vec(Receipt { record, estimated }.to_text());
     let whole = whole.unwrap();
 
     let mut bytes = whole.clone();
@@ -74,7 +73,7 @@ libfuzzer_sys::fuzz_target!(|case: Case| {
         let from = usize::from(at) % (bytes.len() + 1);
         bytes.splice(from..bytes.len().min(from + usize::from(removed)), added);
     }
-    let read = |bytes: &[u8]| Receipt::read(BASE64.encode(bytes).as_bytes());
+    let read = |bytes: &[u8]| Receipt::read(BASE64.encode_to_string(bytes).as_bytes());
     // A fuzzer can copy a checksum that it has seen compared, so that case is left open.
     let (content, checksum) = bytes.split_at(bytes.len().saturating_sub(8));
     let right = xxh3_64(content).to_le_bytes();

@@ -157,7 +157,8 @@ impl Identity {
     }
 
     fn hashed(kind: &str, value: &[u8]) -> Self {
-        let mut text = [kind, ":"].concat();
+        let mut text = String::with_capacity(kind.len() + 34);
+        text.extend([kind, ":"]);
         push_digest(&mut text, value, 16);
         Self(text.into())
     }
@@ -197,12 +198,11 @@ fn checked_kind(kind: &str) -> Result<Cow<'_, str>> {
 
 /// Appends `#` and the first `length` bytes of the value's SHA-256, in hex.
 pub(crate) fn push_digest(text: &mut String, value: &[u8], length: usize) {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    text.reserve(1 + 2 * length);
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    let digest: [u8; 32] = Sha256::digest(value).into();
+    let hex = digest.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
     text.push('#');
-    for byte in &Sha256::digest(value)[..length] {
-        text.extend([digit(byte >> 4), digit(byte & 15)]);
-    }
+    text.push_str(str::from_utf8(hex[..length].as_flattened()).unwrap_or_default());
 }
 
 /// An address that may have brackets, a zone or a port.

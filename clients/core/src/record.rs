@@ -68,7 +68,8 @@ impl Record {
 
     /// For another process, or for a client that keeps no handle. Only this version reads them.
     pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_extend(self, Vec::with_capacity(256)).unwrap_or_default()
+        let verdicts: usize = self.decisions.iter().map(|it| it.verdicts.len()).sum();
+        postcard::to_extend(self, Vec::with_capacity(128 * (verdicts + 1))).unwrap_or_default()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {

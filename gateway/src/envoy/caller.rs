@@ -49,12 +49,11 @@ where
 }
 
 fn is_secret(key: &str) -> bool {
-    let has = |word: &&str| {
-        let mut parts = key.as_bytes().windows(word.len());
-        parts.any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
-    };
+    let lower = key.to_ascii_lowercase().into_bytes();
+    let starts_at =
+        |at: usize| (SECRET_WORDS.iter()).any(|word| lower[at..].starts_with(word.as_bytes()));
     // These are Envoy's names for a value from its own file, and for the host.
-    !matches!(key, "generic_key" | "authority" | ":authority") && SECRET_WORDS.iter().any(has)
+    !matches!(key, "generic_key" | "authority" | ":authority") && (0..lower.len()).any(starts_at)
 }
 
 /// Percent-encodes `%`, `:` and the ASCII character `also`.

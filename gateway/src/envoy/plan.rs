@@ -68,7 +68,7 @@ impl<'a> Plan<'a> {
             uncounted: Vec::new(),
             addresses: SmallVec::new(),
         };
-        let mut matched = SmallVec::<[_; 4]>::new();
+        let mut matched = Vec::with_capacity(count);
         for (index, descriptor) in request.descriptors.iter().enumerate() {
             let of_request = (request.hits_addend > 0).then_some(request.hits_addend.into());
             let price = descriptor.hits_addend.or(of_request);

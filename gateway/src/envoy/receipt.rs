@@ -4,8 +4,7 @@
 //! needs nothing from the files, so any gateway can take it. The checksum finds damage and is no
 //! signature: whoever can call the service can give refunds anyway.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use base64_simd::URL_SAFE_NO_PAD as BASE64;
 use rl_client_core::{Costs, Record};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -27,11 +26,11 @@ impl Receipt {
         bytes.extend(self.estimated.iter().flat_map(|it| it.to_le_bytes()));
         bytes.extend(record);
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
-        BASE64.encode(bytes)
+        BASE64.encode_to_string(bytes)
     }
 
     pub fn read(text: &[u8]) -> Option<Self> {
-        let bytes = BASE64.decode(text).ok()?;
+        let bytes = BASE64.decode_to_vec(text).ok()?;
         let (content, checksum) = bytes.split_last_chunk()?;
         if *checksum != xxh3_64(content).to_le_bytes() {
             return None;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use rl_client_core::Outcome::Decided;
-use rl_client_core::{Charges, Decision, Record, Refusal};
+use rl_client_core::{Charges, Decision, Headers, Record, Refusal};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_rustls::TlsAcceptor;
@@ -222,9 +222,10 @@ impl Service {
         }
         let (result, estimated) = (Answer::of(&decision), plan.estimated());
         let is_open = decision.allowed() && (decision.holds_slots() || !estimated.is_empty());
-        let receipt = is_open.then(|| Receipt {
-            record: Record::from(decision),
-            estimated,
+        let receipt = is_open.then(|| {
+            let mut record = Record::default();
+            record.add(decision, Headers::None);
+            Receipt { record, estimated }
         });
         receipt
             .iter()

@@ -12,7 +12,8 @@ pub struct Level(HashMap<String, Siblings>);
 
 #[derive(Default)]
 struct Siblings {
-    /// The bare key is under the empty value.
+    /// The node without a value.
+    bare: Option<Node>,
     by_value: HashMap<String, Node>,
     /// The values that have a `*`, in the order of the file.
     patterns: Vec<String>,
@@ -38,6 +39,9 @@ impl Level {
     /// False if the level has that key and value already.
     pub fn add(&mut self, key: &str, value: &str, node: Node) -> bool {
         let siblings = self.0.entry(key.into()).or_default();
+        if value.is_empty() {
+            return siblings.bare.replace(node).is_none();
+        }
         if value.contains('*') {
             siblings.patterns.push(value.into());
         }
@@ -46,12 +50,15 @@ impl Level {
 
     /// The exact value, or else the first pattern that matches, or else the bare key.
     pub fn find(&self, key: &str, value: &str) -> Option<(&Node, Counted<'_>)> {
-        let Siblings { by_value, patterns } = self.0.get(key)?;
-        let exact = by_value.get_key_value(value).filter(|_| !value.is_empty());
-        let (written, node) = exact.or_else(|| {
-            let pattern = patterns.iter().find(|pattern| matches(pattern, value));
-            by_value.get_key_value(pattern.map_or("", String::as_str))
-        })?;
+        let siblings = self.0.get(key)?;
+        let exact = siblings.by_value.get_key_value(value);
+        let by_pattern = || {
+            let pattern = siblings.patterns.iter().find(|it| matches(it, value))?;
+            siblings.by_value.get_key_value(pattern)
+        };
+        let Some((written, node)) = exact.or_else(by_pattern) else {
+            return Some((siblings.bare.as_ref()?, Counted::ByCaller));
+        };
         let counted = match exact {
             _ if node.share_threshold => Counted::Together(written),
             Some(_) => Counted::Alone,

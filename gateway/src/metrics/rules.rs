@@ -10,9 +10,15 @@ const OUTCOMES: [&str; 3] = ["allowed", "denied", "degraded"];
 
 type ByOutcome = [IntCounter; OUTCOMES.len()];
 
-/// By scope and by label, the counts of an enforced rule and of one in shadow.
+/// The counts of an enforced rule and of one in shadow.
+type ByLabel = HashMap<String, [Option<ByOutcome>; 2]>;
+
 #[derive(Default)]
-pub struct RuleCounts(HashMap<String, HashMap<String, [Option<ByOutcome>; 2]>>);
+pub struct RuleCounts {
+    by_scope: HashMap<String, ByLabel>,
+    /// Not under an empty scope, since comparing empty strings is slow on some processors.
+    unscoped: ByLabel,
+}
 
 impl RuleCounts {
     /// Counts for these rules. Those that were counted `earlier` go on where they were.
@@ -25,10 +31,13 @@ impl RuleCounts {
         for (scope, label, shadow) in rules.map(labels_of) {
             let series = each_outcome(scope, label, shadow)
                 .map(|labels| metrics.decisions.with_label_values(&labels));
-            let of_scope = counts.0.entry(scope.into()).or_default();
+            let of_scope = match scope {
+                "" => &mut counts.unscoped,
+                _ => counts.by_scope.entry(scope.into()).or_default(),
+            };
             of_scope.entry(label.into()).or_default()[usize::from(shadow)] = Some(series);
         }
-        for (scope, of_scope) in earlier.iter().flat_map(|earlier| &earlier.0) {
+        for (scope, of_scope) in earlier.into_iter().flat_map(Self::scopes) {
             for (label, shadow) in of_scope.keys().flat_map(|it| [(it, false), (it, true)]) {
                 if counts.find((scope, label, shadow)).is_none() {
                     for labels in each_outcome(scope, label, shadow) {
@@ -55,7 +64,16 @@ impl RuleCounts {
     }
 
     fn find(&self, (scope, label, shadow): (&str, &str, bool)) -> Option<&ByOutcome> {
-        self.0.get(scope)?.get(label)?[usize::from(shadow)].as_ref()
+        let of_scope = match scope.is_empty() {
+            true => &self.unscoped,
+            false => self.by_scope.get(scope)?,
+        };
+        of_scope.get(label)?[usize::from(shadow)].as_ref()
+    }
+
+    fn scopes(&self) -> impl Iterator<Item = (&str, &ByLabel)> {
+        let scoped = self.by_scope.iter().map(|(scope, it)| (scope.as_str(), it));
+        scoped.chain([("", &self.unscoped)])
     }
 }
 
