@@ -182,12 +182,13 @@ impl Worker {
     fn stop_paying(&mut self, limiter: &mut Limiter, now: Now) -> Option<Step> {
         // The other worker's payment may yet be turned away, and would then be lost in silence.
         let is_at_work = limiter.workers.0[Duty::PayBack as usize] > now.steady_ms;
-        if let Some(closing) = &mut self.closing
-            && limiter.owed.under_way > 0
-            && is_at_work
-        {
-            (closing.tries_left, closing.last_success_ms) = (closing.tries_left.max(1), None);
-            return Some(Step::Sleep(1));
+        match &mut self.closing {
+            Some(closing) if limiter.owed.under_way > 0 && is_at_work => {
+                (closing.tries_left, closing.last_success_ms) = (closing.tries_left.max(1), None);
+                return Some(Step::Sleep(1));
+            }
+            Some(_) => limiter.owed.dropped += std::mem::take(&mut limiter.owed.under_way) as u64,
+            None => {}
         }
         limiter.owed.drop_all();
         limiter.tell_of_dropped();

@@ -540,10 +540,12 @@ fn closing_pays_even_if_its_caller_has_gone() {
 fn close_waits_for_a_payment_that_is_under_way() {
     let (full, lost) = ("OOM no room", "1 of the charges");
     for (during, after, used, log) in [
-        (Health::Up, Health::Up, 1, ""),
-        (Health::Failing(full), Health::Up, 1, ""),
-        (Health::Failing(full), Health::Failing(full), 0, lost),
-        (Health::Frozen, Health::Up, 1, lost),
+        (Health::Up, Some(Health::Up), 1, ""),
+        (Health::Failing(full), Some(Health::Up), 1, ""),
+        (Health::Failing(full), Some(Health::Failing(full)), 0, lost),
+        (Health::Frozen, Some(Health::Up), 1, lost),
+        // The worker's event loop has stopped.
+        (Health::Failing(full), None, 0, lost),
     ] {
         let (mut redis, mut process) = (Redis::new(), Process::new(1));
         redis.health = Health::Stopped;
@@ -563,8 +565,10 @@ fn close_waits_for_a_payment_that_is_under_way() {
             process.advance(&mut redis, &mut closing).unwrap_err();
             redis.elapsed_ms += 900;
         }
-        redis.health = after;
-        _ = process.limiter.step(&mut worker, reply, redis.now());
+        if let Some(after) = after {
+            redis.health = after;
+            _ = process.limiter.step(&mut worker, reply, redis.now());
+        }
         process.run(&mut redis, |_| closing);
         assert_eq!(redis.used("ada", ""), used);
         assert_eq!(process.log().get(..16).unwrap_or(""), log);

@@ -16,11 +16,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::{Cmd, ConnectionAddr, ConnectionInfo, RedisResult, Value};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::runtime;
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 use tokio::time::{Sleep, sleep};
 
-use super::answers::threaded_runtime;
 use super::batch::{Failure, Reply};
 use super::dial::{Dialer, check_pong};
 use super::health::{Health, is_outage};
@@ -118,7 +117,9 @@ impl Lane {
 
     /// Whether the lane belongs to the caller's runtime. The first to ask opens it.
     fn is_at_home(self: &Arc<Self>) -> bool {
-        let Some(runtime) = threaded_runtime() else {
+        // A current-thread runtime may have its clock paused, and then a deadline passes at once.
+        let is_suitable = |it: &Handle| it.runtime_flavor() == RuntimeFlavor::MultiThread;
+        let Some(runtime) = Handle::try_current().ok().filter(is_suitable) else {
             return false;
         };
         let open = || {

@@ -173,7 +173,8 @@ impl Limiter {
     /// last clone does that too, but a process that is about to exit doesn't wait for it.
     pub async fn close(&self) {
         let job = self.0.driver.core().close();
-        self.complete(job).await;
+        // On the thread, since the job may sleep and the caller's runtime may have no timers.
+        _ = self.0.driver.runtime.spawn(self.complete(job)).await;
     }
 
     /// The key that holds everything about the identity.

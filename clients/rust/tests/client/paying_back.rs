@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis_rl::{Limiter, OnError};
 use rl_harness::{Cluster, Sentinels};
 
@@ -256,4 +257,25 @@ async fn closing_says_how_much_is_dropped() {
     drop(dropped);
     let is_told = async || lines_with(&["ERROR", " 139 of the charges"]) == 1;
     eventually("the last clone closes it too", is_told).await;
+}
+
+#[tokio::test]
+async fn closing_waits_for_a_payment_that_is_under_way_and_needs_no_runtime() {
+    let server = Server::start();
+    let relay = Relay::to(&server);
+    relay.refuse();
+    let (limiter, observer) = (patient().open(relay.url()).unwrap(), server.limiter());
+    assert_eq!(served(&limiter, "ada", 3).await, 3);
+    let suspense = relay.suspense.lock().await;
+    relay.fail_at_reply_to("FORCE", 1);
+    relay.lead_to(&server);
+    eventually("it is paid", async || used(&observer, "ada").await == 3).await;
+
+    let mut closing = Box::pin(limiter.close());
+    let poll = || (&mut closing).now_or_never();
+    let ended = std::thread::scope(|scope| scope.spawn(poll).join().unwrap());
+    assert_eq!(ended, None);
+    drop(suspense);
+    closing.await;
+    assert!(relay.is_refusing());
 }

@@ -19,6 +19,8 @@ pub struct Relay {
     closed_by_client: AtomicBool,
     /// A word, and how many more commands with it pass before the network fails.
     countdown: Mutex<Option<(&'static str, usize)>>,
+    /// That failure is put off while a test holds this.
+    pub suspense: tokio::sync::Mutex<()>,
 }
 
 impl Relay {
@@ -30,6 +32,7 @@ impl Relay {
             lose_reply: false.into(),
             closed_by_client: false.into(),
             countdown: Mutex::default(),
+            suspense: Default::default(),
         });
         let shared = Arc::clone(&relay);
         tokio::spawn(async move {
@@ -96,6 +99,7 @@ impl Relay {
                 let length = from_server.read(&mut buffer).await?;
                 let is_pong = buffer[..length] == *b"+PONG\r\n";
                 if !is_pong && is_failing.load(SeqCst) {
+                    drop(self.suspense.lock().await);
                     self.refuse();
                     return to_client.shutdown().await;
                 }
