@@ -1,9 +1,10 @@
 //! The way of replies from the limiter's thread back to their callers.
 //!
-//! Waking a task from another thread costs more than all else that a hit does. So one task takes a
-//! batch's replies to the callers' runtime, and wakes them from there.
+//! Waking a task from another thread costs more than all else that a hit does. So for gathered
+//! hits, one task takes a batch's replies to the callers' runtime, and wakes them from there. An
+//! application's hits get theirs directly, since all of its workers may be blocked.
 
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::batch::{Reply, Routing};
@@ -11,7 +12,7 @@ use super::batch::{Reply, Routing};
 /// One who waits for a reply.
 pub(super) struct Caller {
     pub reply: oneshot::Sender<Reply>,
-    /// The runtime that it stays on until then, if that is known.
+    /// The runtime of a gathered hit.
     home: Option<Handle>,
 }
 
@@ -23,7 +24,7 @@ struct Parcel(Vec<(oneshot::Sender<Reply>, Reply)>);
 impl Caller {
     pub fn new(routing: Routing) -> (Self, oneshot::Receiver<Reply>) {
         let (reply, replied) = oneshot::channel();
-        let home = routing.is_of_a_request().then(threaded_runtime).flatten();
+        let home = (routing == Routing::Gathered).then(Handle::current);
         (Self { reply, home }, replied)
     }
 }
@@ -46,13 +47,6 @@ pub(super) fn hand_out(answers: impl Iterator<Item = (Caller, Reply)>) {
     if let Some(home) = first_home.filter(|_| parcel.0.len() > 1) {
         home.spawn(async { drop(parcel) });
     }
-}
-
-/// The current runtime, if it has threads of its own. Another kind runs its tasks only now and
-/// then, and may have its clock paused.
-pub(super) fn threaded_runtime() -> Option<Handle> {
-    let is_threaded = |it: &Handle| it.runtime_flavor() == RuntimeFlavor::MultiThread;
-    Handle::try_current().ok().filter(is_threaded)
 }
 
 #[cfg(test)]

@@ -55,19 +55,13 @@ impl From<Failure> for RedisError {
 pub(crate) enum Routing {
     #[default]
     Direct,
-    /// A request's hit, which stays on its task. If it is alone, it takes the lane.
+    /// Like `Direct`, but a hit that is alone takes the lane.
     #[cfg(feature = "tower")]
-    Request,
-    /// The same where no task blocks, so that one can wake the thread for all.
+    Lane,
+    /// Like `Lane`, but the other hits cross to the thread and back together. No task may block.
     Gathered,
     /// Follows an ASK redirect.
     Asking,
-}
-
-impl Routing {
-    pub(super) fn is_of_a_request(self) -> bool {
-        !matches!(self, Self::Direct | Self::Asking)
-    }
 }
 
 pub(super) struct Job {

@@ -42,9 +42,9 @@ impl Node {
 
     pub async fn send(&self, cmd: Cmd, routing: Routing) -> Reply {
         let by_thread = |cmd| self.queue.send(cmd, routing);
-        match routing.is_of_a_request() {
-            true => self.lane.send(cmd, by_thread).await,
-            false => by_thread(cmd).await,
+        match routing {
+            Routing::Direct | Routing::Asking => by_thread(cmd).await,
+            _ => self.lane.send(cmd, by_thread).await,
         }
     }
 }

@@ -102,7 +102,7 @@ impl Settings {
                 // A copy, since a record is locked before its limiters' cores and never after.
                 let earlier = outer.map(|it| it.lock().record.clone()).unwrap_or_default();
                 let job = |core: &mut core::Limiter, charges| core.admit(&earlier, charges);
-                limiter.judge(charges, job, Routing::Request).await
+                limiter.judge(charges, job, Routing::Lane).await
             }
         };
         if judged.verdicts().is_empty() {
