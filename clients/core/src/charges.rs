@@ -112,11 +112,6 @@ impl Charge {
         Self { limit, ..self }
     }
 
-    pub(crate) fn with_scope(self, scope: &str) -> Self {
-        let rule = self.rule.scope(scope);
-        Self { rule, ..self }
-    }
-
     pub(crate) fn with_period_end(self, end_ms: u64) -> Self {
         let period_end_ms = self.rule.is_quota().then_some(end_ms);
         Self {

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::errands::Errands;
 use super::floods::Watch;
 use super::job::or_lost;
-use super::nesting::{plan, ready_for_ban};
+use super::nesting::{call_for_bans, plan};
 use super::{Limiter, Now, Outcome, Step, Via, primitives};
 use crate::command::costs_word;
 use crate::decision::Receipt;
@@ -30,6 +30,8 @@ pub(super) enum Mode {
     Bans,
     /// A slot that an earlier guard has taken is judged under this guard's lower limit.
     Recount,
+    /// A hit that has been refused is sent at a cost, to start a ban. It stays refused.
+    StartBan,
 }
 
 /// One command of a judgement.
@@ -57,7 +59,10 @@ pub(super) struct Judging {
 
 impl Mode {
     pub fn charges(self) -> bool {
-        matches!(self, Self::Hit | Self::Wait(_) | Self::Force)
+        matches!(
+            self,
+            Self::Hit | Self::Wait(_) | Self::Force | Self::StartBan
+        )
     }
 
     /// Whether it asks for leave, so that a denial ends it.
@@ -116,8 +121,8 @@ impl Judging {
             if let Err(error) = self.take_reply(limiter, &call, or_lost(reply), now) {
                 return Step::Done(Outcome::Failed(error));
             }
-            if self.mode == Mode::Hit && ready_for_ban(&mut self.decision.verdicts, &call.members) {
-                self.unasked.insert_from_slice(0, &call.members);
+            if let Some(command) = self.start_bans(limiter, &call, now) {
+                return Step::Send(command);
             }
         } else if !mem::replace(&mut self.has_begun, true) && self.begin(limiter, now) {
             return self.finish(is_cancelled);
@@ -153,6 +158,22 @@ impl Judging {
             self.watch = limiter.floods.ask(&mut self.decision, self.mode, now);
         }
         self.decision.is_remembered
+    }
+
+    /// Gives the command for that, unless it was this process's memory that refused.
+    fn start_bans(&mut self, limiter: &mut Limiter, after: &Call, now: Now) -> Option<Command> {
+        if self.mode != Mode::Hit || self.decision.allowed() {
+            return None;
+        }
+        let call = call_for_bans(&mut self.decision.verdicts, after)?;
+        let command = call.command(&limiter.prefix, &self.decision.verdicts);
+        if self.decision.verdicts[call.members[0]].origin == Origin::Local {
+            let reply = limiter.call_memory(&command, now.unix_ms);
+            call.read(&reply, Origin::Local, &mut self.decision);
+            return None;
+        }
+        self.sent = Some(call);
+        Some(command)
     }
 
     fn finish(&mut self, is_cancelled: bool) -> Step {
@@ -249,6 +270,7 @@ impl Judging {
         let has_several_keys =
             (call.members.iter()).any(|it| identity(it) != identity(&call.members[0]));
         match &reply {
+            _ if call.mode == Mode::StartBan => Ok(()),
             Reply::Error(error) if error.starts_with("CROSSSLOT") && has_several_keys => {
                 limiter.is_cluster = true;
                 self.unasked.extend_from_slice(&call.members);
@@ -301,7 +323,7 @@ impl Call {
             options.extend([&b"COSTS"[..], &costs]);
         }
         match self.mode {
-            Mode::Hit | Mode::Wait(0) => {}
+            Mode::Hit | Mode::Wait(0) | Mode::StartBan => {}
             Mode::Peek | Mode::Bans | Mode::Recount => options.push(b"PEEK"),
             Mode::Force => options.push(b"FORCE"),
             Mode::Refund => options.push(b"REFUND"),
@@ -320,7 +342,7 @@ impl Call {
     }
 
     fn takes_slots(&self, verdicts: &[Verdict]) -> bool {
-        matches!(self.mode, Mode::Hit | Mode::Wait(_))
+        matches!(self.mode, Mode::Hit | Mode::Wait(_) | Mode::StartBan)
             && (self.members.iter()).any(|index| verdicts[*index].rule().is_concurrent())
     }
 
@@ -348,6 +370,7 @@ impl Call {
                     figures.limit -= 1;
                     figures.remaining = figures.remaining.saturating_sub(1);
                 }
+                Mode::StartBan if row.allowed => figures = verdict.figures,
                 _ => {}
             }
             if figures.allowed {

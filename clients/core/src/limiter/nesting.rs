@@ -1,9 +1,7 @@
 //! What a guard asks of a count that an earlier guard of the same request has charged.
 
-use crate::{Algorithm, Charge, Origin, Record, Verdict};
-
-/// What the scope of a bucket that counts apart ends in.
-const APART: &str = "inner";
+use super::judge::{Call, Members, Mode};
+use crate::{Charge, Origin, Record, Verdict};
 
 /// A verdict that has yet to be asked for, unless an earlier guard's will do.
 pub(super) fn plan(charge: Charge, record: &Record, store: u64) -> Verdict {
@@ -17,17 +15,8 @@ pub(super) fn plan(charge: Charge, record: &Record, store: u64) -> Verdict {
         limit = limit.min(twin.charge.limit());
         capacity = capacity.min(twin.charge.capacity());
     }
-    let Some(last) = last else {
-        return Verdict::unasked(charge, Origin::Skipped, 0);
-    };
-    // A bucket refills at the limit that it was charged under, so a lower one needs its own.
-    let is_overridden = last.figures.limit != last.charge.limit();
-    let is_bucket = charge.rule().get_algorithm() == Some(Algorithm::Bucket);
-    if is_bucket && charge.limit() < limit && !is_overridden {
-        let scope = (charge.scope()).map_or(APART.into(), |scope| format!("{scope}.{APART}"));
-        return plan(charge.with_scope(&scope), record, store);
-    }
     let mut verdict = Verdict::unasked(charge, Origin::Skipped, 0);
+    let Some(last) = last else { return verdict };
     verdict.paid = verdict.paid.saturating_sub(paid);
     if verdict.paid == 0 && verdict.charge.limit() >= limit && verdict.charge.capacity() >= capacity
     {
@@ -38,27 +27,15 @@ pub(super) fn plan(charge: Charge, record: &Record, store: u64) -> Verdict {
     verdict
 }
 
-/// A denial at no cost starts no ban. So where an earlier guard has paid for a rule that bans and
-/// that has refused, this readies the verdicts of its command to be asked again, that one at a
-/// cost. It gives whether it has.
-pub(super) fn ready_for_ban(verdicts: &mut [Verdict], members: &[usize]) -> bool {
-    let should_ban = |it: &Verdict| {
+/// A denial at no cost starts no ban. So where an earlier guard has paid for a rule that bans, and
+/// that has refused this call, the rule is asked again at a cost.
+pub(super) fn call_for_bans(verdicts: &mut [Verdict], call: &Call) -> Option<Call> {
+    let should_ban = |index: &usize| {
+        let it = &verdicts[*index];
         let was_free = it.paid == 0 && it.charge.cost() > 0;
         was_free && it.refuses() && it.rule().bans() && it.has_figures() && it.figures.ban_ms == 0
     };
-    if !members.iter().any(|index| should_ban(&verdicts[*index])) {
-        return false;
-    }
-    for index in members {
-        let verdict = &mut verdicts[*index];
-        *verdict = Verdict {
-            paid: verdict.paid + u64::from(should_ban(verdict)),
-            ..Verdict::unasked(
-                verdict.charge.clone(),
-                Origin::Skipped,
-                verdict.figures.at_ms,
-            )
-        };
-    }
-    true
+    let members: Members = call.members.iter().copied().filter(should_ban).collect();
+    members.iter().for_each(|index| verdicts[*index].paid = 1);
+    (!members.is_empty()).then(|| Call::new(members, Mode::StartBan))
 }

@@ -1,6 +1,6 @@
 //! A request's charges across guards.
 
-use rl_client_core::{Cost, Costs, Headers, Outcome, Record, Settings};
+use rl_client_core::{Cost, Costs, Headers, Outcome, Record, Settings, Step};
 
 use crate::support::{Health, Process, Redis, charges};
 
@@ -291,34 +291,6 @@ fn passes(redis: &mut Redis, process: &mut Process, guards: &[&str]) -> bool {
 }
 
 #[test]
-fn a_bucket_refills_at_the_lowest_limit_of_its_guards() {
-    let [high, middle, low] = [600, 60, 6].map(|limit| format!("b={limit}/minute bucket"));
-    let scoped = [&high, &low].map(|rule| format!("{rule} on search"));
-    for guards in [
-        &[&*high, &low][..],
-        &[&low, &high],
-        &[&high, &middle, &low, &low],
-        &[&scoped[0], &scoped[1]],
-    ] {
-        let (mut redis, mut process) = (Redis::new(), Process::new(1));
-        let passed = (0..=120).filter(|_| {
-            redis.elapsed_ms += 1000;
-            passes(&mut redis, &mut process, guards)
-        });
-        assert_eq!(passed.count(), 6 + 12, "{guards:?}");
-    }
-}
-
-#[test]
-fn an_override_of_a_bucket_holds_at_both_guards() {
-    let (mut redis, mut process) = (Redis::new(), Process::new(1));
-    redis.call(&["RL.OVERRIDE", "rl:{id:ada}", "b=9/day bucket", "4", "60"]);
-    let guards = ["b=9/day bucket", "b=2/day bucket"];
-    let passed = (0..9).filter(|_| passes(&mut redis, &mut process, &guards));
-    assert_eq!(passed.count(), 4);
-}
-
-#[test]
 fn a_ban_that_only_the_inner_guard_has_begins_at_its_denial() {
     for (outer, inner) in [
         ("n=9/minute", "n=2/minute ban 1h; 50/day"),
@@ -338,4 +310,43 @@ fn a_ban_that_only_the_inner_guard_has_begins_at_its_denial() {
             }
         }
     }
+}
+
+#[test]
+fn an_inner_denial_stands_whatever_becomes_of_its_ban() {
+    let guards = ["n=9/minute", "n=2/minute ban 1h"];
+    for health in [Health::Stopped, Health::Frozen] {
+        let (mut redis, mut process) = (Redis::new(), Process::new(1));
+        assert!((0..2).all(|_| passes(&mut redis, &mut process, &guards)));
+        redis.fails_after = Some((2, health));
+        assert!(!passes(&mut redis, &mut process, &guards));
+    }
+
+    // Room is made between the denial and the command that would start the ban.
+    let (mut redis, mut process, mut record) = request(&[("ada", "n=9/minute cost 3")]);
+    let mut job = process.limiter.admit(&record, charges("ada", guards[1]));
+    let mut reply = None;
+    let decision = loop {
+        match process.limiter.step(&mut job, reply, redis.now()) {
+            Step::Send(command) => reply = Some(redis.send(&command)),
+            Step::Done(Outcome::Decided(decision)) => break decision,
+            other => panic!("{other:?}"),
+        }
+        if redis.commands.len() == 2 {
+            process.run(&mut redis, |it| it.refund(&mut record));
+        }
+    };
+    assert!(!decision.allowed());
+    assert_eq!((redis.commands.len(), redis.used("ada", "n=")), (5, 0));
+}
+
+#[test]
+fn a_hit_that_memory_refuses_is_not_sent_again_for_its_ban() {
+    let (mut redis, mut process) = (Redis::new(), Process::new(1));
+    redis.health = Health::Stopped;
+    assert_eq!(process.allowed(&mut redis, 3, "ada", "n=9/minute"), 3);
+    (redis.health, redis.fails_after) = (Health::Up, Some((1, Health::Frozen)));
+    let guards = ["n=9/minute", "n=2/minute ban 1h; 50/day"];
+    assert!(!passes(&mut redis, &mut process, &guards));
+    assert_eq!(redis.used("ada", "50/"), 1);
 }
