@@ -158,8 +158,11 @@ impl Metrics {
                 Some(nodes) => nodes.families(limiter).await,
                 None => Vec::new(),
             };
-            families.extend(self.registry.gather());
-            let text = TextEncoder.encode_to_string(&families);
+            // With tens of thousands of limits this takes a second, for which no check may wait.
+            let text = tokio::task::block_in_place(move || {
+                families.extend(self.registry.gather());
+                TextEncoder.encode_to_string(&families)
+            });
             *page = (text.expect(WELL_NAMED).into(), Instant::now());
         }
         page.0.clone()
