@@ -23,7 +23,7 @@ pub struct Demand<'a> {
     descriptors: u64,
     /// How many of them have a `hits_addend`, their own or the request's, and the sum of those.
     priced: u64,
-    price: u64,
+    pub price: u64,
     /// The part of the price that a `rate_limit` takes as use that has happened.
     pub reported: u64,
     /// Where its rules are among those of the hit.
@@ -100,7 +100,7 @@ impl<'a> Demand<'a> {
         let claim = |rule: &Rule| match self.limit.kind {
             _ if self.priced > 0 => Some(Claim::Priced),
             Kind::Policy(_) if rule.get_name().is_some() => Some(Claim::Named),
-            Kind::Policy(_) => Some(Claim::InAPolicy),
+            Kind::Policy(_) if !self.is_address => Some(Claim::InAPolicy),
             _ => None,
         };
         (self.positions.clone().zip(self.rules()))

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use rl_client_core::{Charges, Identity, Rule, parse_address};
+use rl_client_core::{Charges, Decision, Identity, Rule, Verdict, parse_address};
 use smallvec::SmallVec;
 
 use super::caller::{self, REMOTE_ADDRESS};
 use super::config::Config;
 use super::counts::Outcome;
-use super::demand::Demand;
+use super::demand::{Claim, Demand};
 use super::files::Domain;
 use super::limit::{Kind, Limit};
 use super::messages::{Descriptor, Entry, OwnLimit, Request};
@@ -31,6 +31,8 @@ pub struct Plan<'a> {
     pub uncounted: Vec<(usize, Identity, Rule)>,
     /// Each `remote_address`, with the index of its descriptor.
     pub addresses: SmallVec<[(usize, IpAddr); 2]>,
+    /// Whether a descriptor has a `hits_addend`, even one without a limit.
+    has_price: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +69,7 @@ impl<'a> Plan<'a> {
             returns: Vec::new(),
             uncounted: Vec::new(),
             addresses: SmallVec::new(),
+            has_price: false,
         };
         let mut matched = Vec::with_capacity(count);
         for (index, descriptor) in request.descriptors.iter().enumerate() {
@@ -76,6 +79,7 @@ impl<'a> Plan<'a> {
                 plan.returns.push(receipt);
                 continue;
             }
+            plan.has_price |= price.is_some() && !descriptor.is_negative_hits;
             let mut walk = Walk::new(descriptor, callers);
             (plan.addresses).extend(walk.addresses.iter().map(|(_, address)| (index, *address)));
             let Some(domain) = domain else {
@@ -149,12 +153,32 @@ impl<'a> Plan<'a> {
         charges
     }
 
+    /// A limit of 0 has room for a cost of 0. This gives a cost to each demand that has passed so,
+    /// and says whether there is one.
+    pub fn price_the_shut(&mut self, decision: &Decision) -> bool {
+        let is_shut = |it: &Verdict| it.figures.limit == 0 && !it.rule().is_shadow();
+        let is_any = decision.verdicts().iter().any(is_shut) && decision.allowed();
+        for demand in self
+            .demands
+            .iter_mut()
+            .filter(|it| is_any && !it.is_negative)
+        {
+            if demand.verdicts(decision).any(is_shut) {
+                demand.price = demand.price.max(1);
+            }
+        }
+        is_any
+    }
+
     /// The positions of the rules that a settlement corrects. A route's other descriptors, such as
     /// its address, go on counting requests.
     pub fn estimated(&self) -> Vec<u16> {
         let hits = || self.demands.iter().filter(|it| !it.is_negative);
         let claims = || hits().flat_map(Demand::claims);
-        let strongest = claims().map(|(_, claim)| claim).max();
+        let strongest = match self.has_price {
+            true => Some(Claim::Priced),
+            false => claims().map(|(_, claim)| claim).max(),
+        };
         let estimated = claims().filter(|(_, claim)| Some(*claim) == strongest);
         estimated.map(|(position, _)| position as u16).collect()
     }

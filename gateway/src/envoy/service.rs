@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
@@ -10,6 +10,7 @@ use rl_client_core::Outcome::Decided;
 use rl_client_core::{Charges, Decision, Headers, Record, Refusal};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
 use super::answer;
@@ -32,6 +33,10 @@ const FORBIDDEN: Refusal = Refusal {
     retry_after: None,
     rule: "deny",
 };
+
+/// How long an answer with slots is held back. Envoy makes its call even for a caller who has
+/// already hung up, and cancels it a moment later. An answer that crossed that would be lost.
+const TIME_TO_CANCEL: Duration = Duration::from_millis(2);
 
 /// An answer, and the receipt that is in it.
 type Answered = Result<(Response, Option<Receipt>), tonic::Status>;
@@ -126,6 +131,9 @@ impl Service {
             None => self.judge(&mut plan, &loaded).await,
         };
         metrics.record_check(result, start.elapsed());
+        if receipt.as_ref().is_some_and(|it| it.record.holds_slots()) {
+            Box::pin(sleep(TIME_TO_CANCEL)).await;
+        }
         Ok((response, receipt))
     }
 
@@ -200,6 +208,9 @@ impl Service {
         if !hit.is_empty() {
             decision = limiter.admit(hit).await;
         }
+        if plan.price_the_shut(&decision) {
+            decision = Box::pin(self.judge_again(plan, decision)).await;
+        }
         let used = unpaid_use(plan, &decision);
         if !used.is_empty() && !is_lifted {
             Box::pin(limiter.run(|core, _| core.charge(used))).await;
@@ -225,12 +236,22 @@ impl Service {
         let receipt = is_open.then(|| {
             let mut record = Record::default();
             record.add(decision, Headers::None);
+            // The receipt may go to another gateway, which could not free them.
+            if record.holds_slots() {
+                limiter.with_core(|core, now| core.release_in_memory(&mut record, now));
+            }
             Receipt { record, estimated }
         });
         receipt
             .iter()
             .for_each(|it| answer::add_receipt(&mut response, it));
         (result, response, receipt)
+    }
+
+    async fn judge_again(&self, plan: &mut Plan<'_>, first: Decision) -> Decision {
+        let limiter = &self.0.limiter;
+        (limiter.run(|core, _| core.take_back(&mut first.into()))).await;
+        limiter.admit(plan.charges(|it| !it.is_negative)).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::errands::{Errand, Errands, Purpose};
 use super::job::Work;
-use super::{Job, Limiter, Via};
+use super::{Job, Limiter, Now, Via};
 use crate::command::costs_word;
 use crate::decision::Receipt;
 use crate::{Command, Costs, Decision, Origin, Record, Result, Verdict};
@@ -25,7 +25,7 @@ impl Limiter {
     /// Settles at no cost, and frees the slots.
     pub fn refund(&mut self, record: &mut Record) -> Job {
         let (mut errands, is_whole) = self.settle_once(&mut record.decisions, &Costs::Every(0));
-        errands.extend(self.slot_errands(&mut record.decisions, Purpose::Release));
+        errands.extend(self.slot_errands(&mut record.decisions, Purpose::Release, |_| true));
         job(errands, is_whole)
     }
 
@@ -44,14 +44,20 @@ impl Limiter {
     }
 
     pub fn release(&mut self, record: &mut Record) -> Job {
-        let errands = self.slot_errands(&mut record.decisions, Purpose::Release);
+        let errands = self.slot_errands(&mut record.decisions, Purpose::Release, |_| true);
         let is_any = !errands.is_empty();
         job(errands, is_any)
     }
 
+    /// Frees only the slots that this process's memory gave in an outage. It sends nothing.
+    pub fn release_in_memory(&mut self, record: &mut Record, now: Now) {
+        let errands = self.slot_errands(&mut record.decisions, Purpose::Release, |it| it.is_local);
+        Errands::new(errands, true).step(self, None, now);
+    }
+
     /// Starts the leases of its slots again. A renewal that fails is not kept.
     pub fn renew(&mut self, record: &mut Record) -> Job {
-        let errands = self.slot_errands(&mut record.decisions, Purpose::Renew);
+        let errands = self.slot_errands(&mut record.decisions, Purpose::Renew, |_| true);
         let is_any = !errands.is_empty();
         job(errands, is_any)
     }
@@ -65,7 +71,7 @@ impl Limiter {
     }
 
     pub(super) fn undo(&mut self, decisions: &mut [Decision]) -> Errands {
-        let mut errands = self.slot_errands(decisions, Purpose::Release);
+        let mut errands = self.slot_errands(decisions, Purpose::Release, |_| true);
         errands.extend(self.correct(decisions, Purpose::Undo, false, |_| Some(0)));
         Errands::new(errands, true)
     }
@@ -169,7 +175,12 @@ impl Limiter {
         errands
     }
 
-    fn slot_errands(&self, decisions: &mut [Decision], purpose: Purpose) -> Vec<Errand> {
+    fn slot_errands(
+        &self,
+        decisions: &mut [Decision],
+        purpose: Purpose,
+        is_meant: fn(&Receipt) -> bool,
+    ) -> Vec<Errand> {
         let mode: &[u8] = if purpose == Purpose::Renew {
             b"RENEW"
         } else {
@@ -179,7 +190,7 @@ impl Limiter {
         for decision in decisions.iter_mut().filter(|it| self.owns(it)) {
             for index in 0..decision.receipts.len() {
                 let receipt = &decision.receipts[index];
-                if receipt.holds_slots {
+                if receipt.holds_slots && is_meant(receipt) {
                     errands.extend(self.errand(decision, receipt, purpose, &[mode]));
                     decision.receipts[index].holds_slots = purpose == Purpose::Renew;
                 }

@@ -138,3 +138,33 @@ fn a_rate_limit_keeps_its_count_when_its_number_or_name_is_edited() {
     assert_eq!(service.left("fixed=a"), 450);
     assert_eq!(service.decisions("fixed", "allowed"), 2);
 }
+
+#[test]
+fn a_limit_of_nothing_refuses_a_check_at_no_cost() {
+    let more = "
+- {key: shut, rate_limit: {unit: year, requests_per_unit: 0}}
+- {key: tried, shadow_mode: true, rate_limit: {unit: year, requests_per_unit: 0}}
+- {key: slot, policy: 1 concurrent lease 1h}
+";
+    let server = Server::start();
+    let service = Service::start(&on(&server), &format!("{NODES}{more}"));
+    let key = rl_gateway::envoy::identity("edge", &[("fixed", "a")]);
+    let rule = "requests=100/year quota";
+    (server.client()).run(&format!("RL.OVERRIDE rl:{{{key}}} '{rule}' 0 600"));
+    for shut in ["shut=a", "fixed=a"] {
+        let answer = service.send([
+            costing(shut, 0),
+            descriptor("plain=a"),
+            descriptor("slot=a"),
+        ]);
+        assert_eq!(answer.codes(), [Code::OverLimit, Code::Ok, Code::Ok]);
+        assert_eq!(service.left("plain=a"), 100);
+    }
+    assert!(
+        service
+            .send([costing("tried=a", 0), descriptor("slot=a")])
+            .allowed()
+    );
+    (server.client()).run(&format!("RL.OVERRIDE rl:{{{key}}} '{rule}' 5 600"));
+    assert_eq!(service.left("fixed=a"), 5);
+}

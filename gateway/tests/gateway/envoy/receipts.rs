@@ -1,5 +1,7 @@
 //! Settling a call's cost and freeing its slots.
 
+use std::time::{Duration, Instant};
+
 use prost::Message;
 use rl_gateway::envoy::messages::{Descriptor, SHOULD_RATE_LIMIT};
 
@@ -134,4 +136,58 @@ fn a_call_that_is_cancelled_frees_its_slot_and_stays_charged() {
     eventually("the slot is freed", || service.receipts("abandoned") == 1);
     assert!(service.call(&["slot=a"]).allowed());
     assert_eq!(service.left("named=a"), 60);
+}
+
+#[test]
+fn a_settlement_that_is_meant_for_no_limit_charges_no_other() {
+    let more = "
+- {key: vip, rate_limit: {unlimited: true}}
+- {key: remote_address, policy: 100/hour}
+";
+    let service = Service::start("", &format!("{NODES}{more}"));
+    for (other, estimate) in [
+        ("plain=a", Some("vip=a")),
+        ("named=a", Some("unmatched=a")),
+        // Envoy drops the descriptor of a header that the request lacks.
+        ("remote_address=192.0.2.1", None),
+    ] {
+        let estimate = estimate.map(|it| costing(it, 40));
+        let others = [descriptor(other), descriptor(&format!("slot={other}"))];
+        let answer = service.send(others.into_iter().chain(estimate));
+        service.send([settling(&answer, 30)]);
+        assert_eq!(service.left(other), 99, "{other}");
+    }
+}
+
+#[test]
+fn an_outage_holds_no_slot_that_another_gateway_could_not_free() {
+    let mut cluster = Cluster::start();
+    let [first, second] = [(); 2].map(|()| Service::start(&on(&cluster.nodes[0]), NODES));
+    let callers: Vec<_> = (0..20).map(|it| format!("slot={it}")).collect();
+    let all = || callers.iter().map(|it| descriptor(it));
+    second.send([releasing(&first.send(all()))]);
+
+    cluster.nodes[1].kill();
+    for _ in 0..3 {
+        let answer = first.send(all());
+        assert!(answer.allowed());
+        // The slots on the other nodes are held as ever.
+        assert!(!first.send(all()).allowed());
+        second.send([releasing(&answer)]);
+    }
+    assert!(first.decisions("slot", "degraded") > 0);
+}
+
+#[test]
+fn an_answer_with_a_slot_leaves_envoy_a_moment_to_cancel_its_call() {
+    let service = Service::start("", NODES);
+    let client = service.client();
+    for caller in 0..50 {
+        let (call, start) = (
+            request([descriptor(&format!("slot={caller}"))]),
+            Instant::now(),
+        );
+        assert!(client.call(&call).unwrap().allowed());
+        assert!(start.elapsed() >= Duration::from_millis(2));
+    }
 }
