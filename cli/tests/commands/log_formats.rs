@@ -101,6 +101,27 @@ fn an_address_in_another_field_is_pointed_out_and_can_be_used() {
 }
 
 #[test]
+fn a_forwarded_address_with_a_port_is_pointed_out_and_an_upstream_is_not() {
+    let ending = |field| run(&format!("10.0.0.5 COMBINED {field}"), &[]);
+    for client in [
+        "203.0.113.@:4431",
+        "xff=10.1.0.@:51234",
+        "[2001:db8:@::1]:4431",
+        "[203.0.113.@:4431, -]",
+        r#""-" "203.0.113.@:4431""#,
+    ] {
+        ending(client).warns("another field has addresses");
+    }
+    for upstream in [
+        "up=10.1.0.@:8080",
+        "127.0.0.1:49153",
+        r#""-" "[fd00::@]:80""#,
+    ] {
+        ending(upstream).quiet();
+    }
+}
+
+#[test]
 fn a_format_describes_any_other_log() {
     let manager = r#"[03/Mar/2026:10:00:00 +0100] - 502, 200 200 - POST https shop.example "/login" [Client 203.0.113.@] [Length 12] [Gzip -] [Sent-to app] "a \x22 [Client 192.0.2.66] b" "-""#;
     run(manager, &[]).fails("describe it with --format");

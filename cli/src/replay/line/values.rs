@@ -17,6 +17,8 @@ pub const BAD_TIME: Cause = "its time is not one that the format allows";
 const END_OF_TIME: i64 = 100_000_000_000_000;
 
 const LONGEST_ADDRESS: usize = 45;
+/// Operating systems give outgoing connections a port from here on.
+const FIRST_CLIENT_PORT: u16 = 32_768;
 
 /// Neighbouring lines mostly have the same time, so the last one is kept.
 #[derive(Clone, Default)]
@@ -72,22 +74,42 @@ pub fn split_last(list: &[u8]) -> (&[u8], &[u8]) {
     memchr::memrchr(b',', list).map_or((&[], list), |at| (&list[..at], &list[at + 1..]))
 }
 
-/// The entries of a field that may be a header that a proxy has set. An upstream's address has a
-/// port, and is left out.
+/// The entries of a field that may be a header that a proxy has set.
 pub fn listed_addresses(field: &[u8]) -> impl Iterator<Item = IpAddr> {
-    field.split(|&byte| byte == b',').filter_map(bare_address)
+    (field.split(|&byte| byte == b',')).filter_map(possible_client)
 }
 
 /// Those among fields that have no quotes.
 pub fn loose_addresses(text: &[u8]) -> impl Iterator<Item = IpAddr> {
     let is_gap = |byte: &u8| matches!(byte, b' ' | b'\t' | b',' | b';' | b'=' | b'|');
-    text.split(is_gap).filter_map(|mut word| {
-        while let [b'"' | b'\'' | b'(' | b'[' | b'{' | b'<', rest @ ..]
-        | [rest @ .., b'"' | b'\'' | b')' | b']' | b'}' | b'>'] = word
-        {
-            word = rest;
-        }
-        bare_address(word)
+    // An IPv6 address needs its brackets before a port, so each step is tried.
+    (text.split(is_gap))
+        .filter_map(|word| iter::successors(Some(word), peeled).find_map(possible_client))
+}
+
+/// Without one of the quotes or brackets around it.
+fn peeled<'a>(word: &&'a [u8]) -> Option<&'a [u8]> {
+    match word {
+        [rest @ .., b'"' | b'\'' | b')' | b']' | b'}' | b'>']
+        | [b'"' | b'\'' | b'(' | b'[' | b'{' | b'<', rest @ ..] => Some(rest),
+        _ => None,
+    }
+}
+
+/// Leaves out an upstream, which has a port and is on loopback, or a service's port in a private
+/// network. Some balancers forward a client's port too.
+fn possible_client(text: &[u8]) -> Option<IpAddr> {
+    let text = Some(text.trim_ascii()).filter(|it| it.len() <= 2 * LONGEST_ADDRESS)?;
+    bare_address(text).or_else(|| {
+        let text = text.contains(&b':').then_some(text)?;
+        let socket: SocketAddr = str::from_utf8(text).ok()?.parse().ok()?;
+        let address = socket.ip().to_canonical();
+        let is_private = match address {
+            IpAddr::V4(it) => it.is_private(),
+            IpAddr::V6(it) => it.is_unique_local(),
+        };
+        let is_upstream = address.is_loopback() || is_private && socket.port() < FIRST_CLIENT_PORT;
+        (!is_upstream).then_some(address)
     })
 }
 
