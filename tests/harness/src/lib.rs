@@ -4,6 +4,7 @@
 
 mod client;
 mod cluster;
+mod ports;
 pub mod production;
 mod programs;
 mod sentinels;
@@ -12,7 +13,8 @@ mod tls;
 
 pub use client::{Client, Decision, Entry, Fields, Usage};
 pub use cluster::{Clients, Cluster};
-pub use programs::{Process, free_port, in_repository, url, without_settings};
+pub use ports::free_port;
+pub use programs::{Process, in_repository, url, without_settings};
 pub use sentinels::Sentinels;
 pub use server::{Server, eventually, module_path};
 pub use tls::Authority;

@@ -1,6 +1,5 @@
 //! Helps to run the programs that work with a server: the command, services and proxies.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
@@ -21,14 +20,6 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../..")
         .join(path)
-}
-
-/// A loopback port for a program that can't be given port 0. It is below those that the system
-/// hands out, and apart from those of the Redis servers.
-pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(7_000..10_000))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
 }
 
 /// A process that doesn't outlive its test.

@@ -1,16 +1,15 @@
 //! A server of the test's own, on a free loopback port, stopped by its process id.
 
-use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use tempfile::TempDir;
 
+use super::ports::server_port;
 use super::programs::signal;
 use super::{Client, in_repository, production, tls};
 
@@ -242,7 +241,7 @@ impl Server {
     fn launch(directory: TempDir, config: &str) -> Result<Self, String> {
         // Another process may take the port between our probe and the server's bind.
         for _ in 0..20 {
-            let (port, tls_port) = (free_port(), free_port());
+            let (port, tls_port) = (server_port(), server_port());
             let mut process = spawn(directory.path(), [port, tls_port], config);
             if answers(&mut process, directory.path()) {
                 return Ok(Self {
@@ -275,20 +274,6 @@ fn with_module(config: &str) -> String {
     let setup = production::is_requested().then(production::config);
     let (path, setup) = (module_path(), setup.unwrap_or_default());
     format!("loadmodule {path:?}\n{setup}\n{config}")
-}
-
-/// Below the ports that the system hands out, and low enough for a cluster's bus, 10,000 higher.
-/// It differs from the last 2,000, so that no other test of this run takes a stopped server's port.
-fn free_port() -> u16 {
-    static TAKEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
-    let mut taken = TAKEN.lock().unwrap();
-    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
-    let port = std::iter::repeat_with(|| fastrand::u16(11_000..21_000))
-        .find(|&port| !taken.contains(&port) && is_free(port) && is_free(port + 10_000))
-        .unwrap();
-    taken.push_front(port);
-    taken.truncate(2_000);
-    port
 }
 
 fn program() -> String {
