@@ -261,6 +261,17 @@ fn two_gateways_admit_exactly_the_limit(kind: Kind) {
     assert_eq!(proxies[0].served() + proxies[1].served(), 100);
 }
 
+/// A spare connection that Caddy dials for a check may lead to the service, which then says yes.
+#[test]
+fn caddy_keeps_no_connection_for_a_later_check() {
+    let gateway = Gateway::start(&limit("100/hour"));
+    let proxy = Proxy::start(Kind::Caddy, &gateway);
+    assert_eq!(proxy.send(&get("/")).remaining(), Some(99));
+    eventually("only the scrape is connected", || {
+        gateway.metric("rl_gateway_connections") == Some(1)
+    });
+}
+
 fn a_frozen_redis_fails_no_request(kind: Kind) {
     let server = Server::start();
     let strict = limit("5/hour") + "path = '/pay'\non_error = 'deny'";
