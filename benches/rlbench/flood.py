@@ -19,7 +19,7 @@ from .processes import (
     serving,
 )
 from .run import BenchError, Run
-from .tables import middle, table, with_spread
+from .tables import middle, table
 
 _LIMIT = 100
 _SAMPLE_SECONDS = 3
@@ -86,7 +86,8 @@ def flood(run: Run) -> str:
                 before, idle_before = _spent(redis), _spent(idle)
                 refused = _refusals(name, port, seconds)
                 cpu, commands = map(sub, _since(redis, before), _since(idle, idle_before))
-                run.samples["flood", name].append(cpu / refused * 1e6)
+                # Two servers' upkeep differs by more than a few commands cost.
+                run.samples["flood", name].append(max(cpu, 0) / refused * 1e6)
                 run.samples["flood commands", name].append(commands / refused)
                 run.samples["flood rate", name].append(refused / seconds)
     rows = (
@@ -94,7 +95,7 @@ def flood(run: Run) -> str:
             name,
             middle(run.samples["flood rate", name]),
             middle(run.samples["flood commands", name], ".3f"),
-            with_spread(run.samples["flood", name], ".2f"),
+            middle(run.samples["flood", name], ".1f"),
         ]
         for name, _, _ in servers
     )
