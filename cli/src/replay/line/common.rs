@@ -1,11 +1,10 @@
 //! The common and combined formats: `address identity user [time] "request" status size ...`
 
-use std::mem;
 use std::net::IpAddr;
 
 use super::values::{
     BAD_ADDRESS, Clock, address, bare_address, hides_a_client, listed_addresses, loose_addresses,
-    method_and_target, present, split_last, unescaped,
+    method_and_target, pieces, present, split_last, unescaped,
 };
 use super::{AMBIGUOUS, Cause, OTHER_ADDRESSES, Request};
 
@@ -128,6 +127,5 @@ fn between_quotes(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let backslashes = |end| text[..end].iter().rev().take_while(|&&byte| byte == b'\\');
     let quotes =
         memchr::memchr_iter(b'"', text).filter(move |&at| backslashes(at).count() % 2 == 0);
-    let mut start = 0;
-    (quotes.chain([text.len()])).map(move |end| &text[mem::replace(&mut start, end + 1)..end])
+    pieces(text, quotes)
 }

@@ -1,8 +1,8 @@
 //! The values that every format has: times, addresses, request lines and escaped text.
 
 use std::borrow::Cow;
-use std::iter;
 use std::net::{IpAddr, SocketAddr};
+use std::{iter, mem};
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -60,9 +60,14 @@ fn checked(time_ms: i64) -> Option<u64> {
         .then_some(time_ms as u64)
 }
 
+/// Every address has a dot or a colon. Most fields have neither, and the parser is slow to say so.
+fn punctuated(text: &[u8]) -> Option<&[u8]> {
+    (text.iter().any(|byte| matches!(byte, b'.' | b':'))).then_some(text)
+}
+
 /// It may have a zone or a port.
 pub fn address(text: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(text.trim_ascii()).ok()?;
+    let text = str::from_utf8(punctuated(text)?.trim_ascii()).ok()?;
     let without_zone = text.split('%').next()?;
     let with_port = || Some(text.parse::<SocketAddr>().ok()?.ip());
     let address = without_zone.parse().ok().or_else(with_port)?;
@@ -74,16 +79,23 @@ pub fn split_last(list: &[u8]) -> (&[u8], &[u8]) {
     memchr::memrchr(b',', list).map_or((&[], list), |at| (&list[..at], &list[at + 1..]))
 }
 
+/// The text around the bytes at `cuts`.
+pub fn pieces(text: &[u8], cuts: impl Iterator<Item = usize>) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    (cuts.chain([text.len()])).map(move |end| &text[mem::replace(&mut start, end + 1)..end])
+}
+
 /// The entries of a field that may be a header that a proxy has set.
 pub fn listed_addresses(field: &[u8]) -> impl Iterator<Item = IpAddr> {
-    (field.split(|&byte| byte == b',')).filter_map(possible_client)
+    pieces(field, memchr::memchr_iter(b',', field)).filter_map(possible_client)
 }
 
 /// Those among fields that have no quotes.
 pub fn loose_addresses(text: &[u8]) -> impl Iterator<Item = IpAddr> {
     let is_gap = |byte: &u8| matches!(byte, b' ' | b'\t' | b',' | b';' | b'=' | b'|');
     // An IPv6 address needs its brackets before a port, so each step is tried.
-    (text.split(is_gap))
+    (punctuated(text).into_iter())
+        .flat_map(move |text| text.split(is_gap))
         .filter_map(|word| iter::successors(Some(word), peeled).find_map(possible_client))
 }
 
@@ -117,7 +129,11 @@ pub fn bare_address(text: &[u8]) -> Option<IpAddr> {
     let text = text.trim_ascii();
     // Most fields fail this check, which is quicker than the parser.
     let is_part = |byte: &u8| byte.is_ascii_hexdigit() || matches!(byte, b'.' | b':');
-    let text = text.iter().all(is_part).then_some(text)?;
+    let text = text
+        .iter()
+        .all(is_part)
+        .then_some(text)
+        .and_then(punctuated)?;
     Some(IpAddr::to_canonical(
         &str::from_utf8(text).ok()?.parse().ok()?,
     ))
