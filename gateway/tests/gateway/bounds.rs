@@ -7,10 +7,10 @@ use std::process::Command;
 use crate::setup::{Gateway, Request, Response, limit, on};
 use crate::support::{Server, eventually, serve, without_settings};
 
-/// `rl serve` under a `ulimit`, with the threads of a small machine.
-fn under(limit: &str) -> Command {
+/// `rl serve` with so many descriptors, and the threads of a small machine.
+fn with_descriptors(most: u32) -> Command {
     let mut shell = without_settings("sh");
-    shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" \"$@\"")]);
+    shell.args(["-c", &format!("ulimit -n {most} && exec \"$0\" \"$@\"")]);
     shell.arg(serve().get_program());
     shell.env("TOKIO_WORKER_THREADS", "2");
     shell
@@ -23,7 +23,10 @@ fn connect(gateway: &Gateway) -> TcpStream {
 #[test]
 #[cfg(target_os = "linux")]
 fn five_hundred_large_unfinished_heads_leave_it_answering() {
-    let gateway = Gateway::start_with(&limit("9/hour"), under("-v 500000"), |_| {});
+    // Huge pages and freed memory that the allocator keeps would add 40 to 90 MiB, by chance.
+    let mut command = with_descriptors(1024);
+    command.envs([("MIMALLOC_ALLOW_THP", "0"), ("MIMALLOC_PURGE_DELAY", "0")]);
+    let gateway = Gateway::start_with(&limit("9/hour"), command, |_| {});
     let head = format!("GET /check HTTP/1.1\r\nX-Large: {}", "a".repeat(400_000));
     let mut connections = Vec::new();
     for _ in 0..500 {
@@ -33,6 +36,10 @@ fn five_hundred_large_unfinished_heads_leave_it_answering() {
         connections.push(connection);
     }
     assert_eq!(gateway.check("GET /").remaining(), Some(8));
+    eventually(
+        "only the 85 that fit in 32 MiB and this one are open",
+        || gateway.metric("rl_gateway_connections").unwrap() <= 86,
+    );
     let large = Request::check("GET /").header(&format!("Cookie: {}", "a".repeat(100_000)));
     assert_eq!(large.send(gateway.port).remaining(), Some(7));
 
@@ -45,14 +52,15 @@ fn five_hundred_large_unfinished_heads_leave_it_answering() {
         .split_whitespace()
         .next();
     let peak_kib: u64 = peak.unwrap().parse().unwrap();
-    assert!(peak_kib < 150_000, "{peak_kib}");
+    // Half of what was sent.
+    assert!(peak_kib < 100_000, "{peak_kib}");
 }
 
 #[test]
 fn idle_connections_leave_descriptors_for_checks_and_for_redis() {
     let server = Server::start();
     let rules = on(&server) + &limit("all=1000/hour");
-    let gateway = Gateway::start_with(&rules, under("-n 256"), |_| {});
+    let gateway = Gateway::start_with(&rules, with_descriptors(256), |_| {});
     assert_eq!(gateway.check("GET /").remaining(), Some(999));
 
     // A check that waits for Redis is the oldest connection, and still isn't the one to go.
